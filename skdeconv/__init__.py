@@ -1,0 +1,1 @@
+"""Count imputation and cell-type deconvolution as scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""Poisson log-normal PCA with missing cells."""

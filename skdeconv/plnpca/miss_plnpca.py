@@ -1,0 +1,255 @@
+"""The exact model as one function, with the layouts of colvR's ``Miss.PLNPCA``."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_scalar
+
+from .._optimize import ALGORITHMS
+from .._parallel import single_threaded_blas
+from .._typing import Array, Table
+from .checks import check_cells, check_size, check_weights
+from .objective import bic_penalty
+from .parameters import Model, Parameters, Rows
+from .predictor import Predictor
+from .rows import solve_rows
+from .sheet import Sheet
+from .solver import Fit, Settings, cold_start, maximize
+from .table import CountTable, average_offsets
+
+_DEFAULT_CONFIG = {"algorithm": "lbfgs", "ftol_rel": 1e-6, "ftol_abs": 1e-4, "maxeval": 10_000}
+# SLSQP keeps a dense Hessian, which a table's variables do not fit into.
+_ALGORITHMS = [name for name in ALGORITHMS if name != "slsqp"]
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    """How the solver ended.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the last round's gain, and ``promised_gain``, met the tolerances.
+    n_evals : int
+        NLopt's evaluations of the ELBO.
+    promised_gain : float
+        Half the squared whitened gradient: what one more Newton step would add to the ELBO.
+    """
+
+    converged: bool
+    n_evals: int
+    promised_gain: float
+
+
+@dataclass(frozen=True)
+class PLNPCAResult:
+    """What :func:`miss_plnpca` found.
+
+    Attributes
+    ----------
+    beta : ndarray of shape (d, p), or (d,) for the vectorised design
+    C : ndarray of shape (p, q)
+        The loadings.
+    M, S : ndarray of shape (n, q)
+        The means and standard deviations of the rows' latent factors.
+    A : ndarray of shape (n, p)
+        The expected counts, also called ``predicted``.
+    elbo, bic, icl : float
+        The full ELBO, with its log-factorials, and the two criteria. Higher is better.
+    elbo_path : ndarray of shape (n_iter,)
+        The ELBO after each round of the solver.
+    n_iter : int
+    params_init : dict
+        The starting ``beta``, ``C``, ``M`` and ``S``, in the form that ``params`` takes.
+    monitoring : Monitoring
+    """
+
+    beta: Array
+    C: Array
+    M: Array
+    S: Array
+    A: Array
+    elbo: float
+    bic: float
+    icl: float
+    elbo_path: Array
+    n_iter: int
+    params_init: dict[str, Array]
+    monitoring: Monitoring
+
+    @property
+    def predicted(self) -> Array:
+        return self.A
+
+
+def miss_plnpca(
+    Y: Table,
+    X: ArrayLike,
+    *,
+    q: int,
+    O: ArrayLike | None = None,
+    w: ArrayLike | None = None,
+    params: Mapping[str, ArrayLike] | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> PLNPCAResult:
+    """Fit Poisson log-normal PCA to a count table with gaps, by maximising its ELBO.
+
+    This is the plain model, with no dispersion and no prior. To fill gaps in real data, prefer
+    :class:`PLNPCAImputer`: on overdispersed counts this model can predict absurd values.
+
+    Parameters
+    ----------
+    Y : array-like of shape (n, p)
+        Counts, with NaN in the gaps.
+    X : array-like of shape (n, d) or (n * p, d)
+        The design, with a column of ones if an intercept is wanted. With ``n`` rows, each count
+        column gets its own coefficients. With ``n * p`` rows, which follow ``Y`` column by
+        column, all cells share one set.
+    q : int
+        The number of latent factors.
+    O : array-like of shape (n, p), (n, 1) or (n,), optional
+        Offsets: the natural log of the effort.
+    w : array-like of shape (n,), optional
+        Row weights.
+    params : dict, optional
+        Starting ``beta``, ``C``, ``M`` and ``S``, such as an earlier ``params_init``.
+    config : dict, optional
+        ``algorithm`` is ``"lbfgs"`` (default), ``"ccsaq"`` or ``"mma"``. The fit stops when it
+        gains less than ``ftol_abs + ftol_rel * |ELBO|`` (defaults 1e-4 and 1e-6) in a round, or
+        after ``maxeval`` evaluations (default 10,000).
+
+    Returns
+    -------
+    PLNPCAResult
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit stopped before it met the tolerances.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skdeconv import miss_plnpca
+    >>> from skdeconv.datasets import make_counts
+    >>> Y = make_counts(60, 8, q=2, random_state=0).data
+    >>> fit = miss_plnpca(Y, np.ones((60, 1)), q=2)
+    >>> fit.C.shape, fit.monitoring.converged
+    ((8, 2), True)
+    """
+    settings = _read_config(config or {})
+    check_scalar(q, "q", Integral, min_val=1)
+    table = _read_table(Y, X, O, w)
+    weighted = np.flatnonzero(table.weights)
+    training = table if table.weights.all() else table.take(weighted)
+    check_size(training, q)
+
+    with single_threaded_blas():
+        if params is None:
+            fit = cold_start(training, Model(), int(q), settings)
+        else:
+            fit = _read_params(params, table, int(q))
+            fit.rows = fit.rows[weighted]
+        params_init = _as_arrays(fit.parameters, _all_rows(table, fit))
+        maximize(training, fit, settings)
+        rows = _all_rows(table, fit)
+        predictor = Predictor(fit.parameters)
+        expected = np.vstack(list(table.map(lambda b: predictor.expected_counts(b, rows[b.rows]))))
+
+    if not fit.converged:
+        warnings.warn(
+            f"miss_plnpca did not converge in {fit.n_evals} evaluations. Raise config['maxeval'], "
+            "or lower q.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    bic = fit.elbo_path[-1] - bic_penalty(table, fit.parameters)
+    return PLNPCAResult(
+        **_as_arrays(fit.parameters, rows),
+        A=expected,
+        elbo=fit.elbo_path[-1],
+        bic=bic,
+        icl=bic - float(table.weights @ rows.entropy),
+        elbo_path=np.array(fit.elbo_path),
+        n_iter=len(fit.elbo_path),
+        params_init=params_init,
+        monitoring=Monitoring(fit.converged, fit.n_evals, fit.promised_gain),
+    )
+
+
+def _read_config(config: Mapping[str, Any]) -> Settings:
+    if unknown := sorted(config.keys() - _DEFAULT_CONFIG.keys()):
+        raise ValueError(f"config has no setting {unknown}. It takes {list(_DEFAULT_CONFIG)}.")
+    values: dict[str, Any] = {**_DEFAULT_CONFIG, **config}
+    algorithm = str(values["algorithm"]).lower().removeprefix("nlopt_").removeprefix("ld_")
+    if algorithm not in _ALGORITHMS:
+        raise ValueError(f"algorithm must be one of {_ALGORITHMS}, not {values['algorithm']!r}.")
+    for name, least in [("ftol_rel", 0), ("ftol_abs", 0), ("maxeval", 1)]:
+        check_scalar(values[name], name, Real, min_val=least)
+    return Settings(**values | {"algorithm": algorithm})
+
+
+def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None) -> CountTable:
+    sheet = Sheet(Y)
+    n, p = sheet.shape
+    design = check_array(X, dtype=float, ensure_all_finite=False, ensure_min_features=0)
+    for row, column in np.argwhere(~np.isfinite(design))[:1]:
+        raise ValueError(f"X is {design[row, column]} in column {column}, row {row}.")
+    if len(design) == n:
+        designs = design, np.empty((n, p, 0))
+    elif len(design) == n * p:
+        designs = np.empty((n, 0)), design.reshape(p, n, -1).swapaxes(0, 1).copy()
+    else:
+        raise ValueError(
+            f"X has {len(design)} rows. It needs {n}, one for each row of Y, or {n * p}, one for "
+            "each cell of Y, column by column."
+        )
+
+    offsets = np.zeros(n) if O is None else np.asarray(O, dtype=float)
+    if offsets.shape not in [(n,), (n, 1), (n, p)]:
+        raise ValueError(f"O has shape {offsets.shape}. It needs {(n, p)}, or one offset a row.")
+    offsets = offsets.reshape(n, -1)
+    table = CountTable(sheet.numbers(range(p)), offsets, *designs, check_weights(w, n, "w"))
+    check_cells(table, sheet.cell_name, sheet.cell_name)
+    typical = average_offsets(offsets, table.weights)[0]
+    return replace(table, offsets=np.where(np.isnan(offsets), typical, offsets))
+
+
+def _read_params(params: Mapping[str, ArrayLike], table: CountTable, q: int) -> Fit:
+    (n, p, e), d = table.cell_design.shape, table.design.shape[1]
+    shapes = {"beta": (e,) if e else (d, p), "C": (p, q), "M": (n, q), "S": (n, q)}
+    if params.keys() != shapes.keys():
+        raise ValueError(f"params needs the keys {list(shapes)}, not {list(params)}.")
+    start = {name: np.array(params[name], dtype=float) for name in shapes}
+    for name, shape in shapes.items():
+        if start[name].shape != shape or not np.isfinite(start[name]).all():
+            raise ValueError(f"params[{name!r}] must be finite and of shape {shape}.")
+    if not start["S"].all():
+        raise ValueError("params['S'] holds standard deviations, which cannot be zero.")
+
+    theta = start["C"] if e else np.hstack([start["beta"].T, start["C"]])
+    shared, covariance = start["beta"] if e else np.empty(0), np.zeros((p, d + q, d + q))
+    parameters = Parameters(Model(), q, theta, np.empty((p, 0)), shared, covariance, np.zeros(p))
+    precision = np.eye(q) / start["S"][:, :, None] ** 2
+    return Fit(parameters, Rows.from_precision(start["M"], precision, Model()))
+
+
+def _all_rows(table: CountTable, fit: Fit) -> Rows:
+    """The fit's rows, and those of zero weight, which had no part in it."""
+    if table.weights.all():
+        return fit.rows
+    rows = solve_rows(table, fit.parameters)
+    rows[np.flatnonzero(table.weights)] = fit.rows
+    return rows
+
+
+def _as_arrays(parameters: Parameters, rows: Rows) -> dict[str, Array]:
+    beta = parameters.shared if parameters.shared.size else parameters.coef.T
+    arrays = {"beta": beta, "C": parameters.loadings, "M": rows.mean, "S": np.sqrt(rows.variance)}
+    return {name: array.copy() for name, array in arrays.items()}

@@ -1,0 +1,161 @@
+"""One face for the containers that a count table arrives in: arrays, frames and sparse matrices."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._typing import Array, Table
+
+
+class Sheet:
+    """The user's table, read by column position. It is never written to.
+
+    Attributes
+    ----------
+    data : ndarray, CSR matrix or DataFrame
+        What scikit-learn should see. A DataFrame's labels are strings here, so that years and
+        other integer labels get its checks of names and order too.
+    labels : list or None
+        A DataFrame's own column labels.
+    """
+
+    def __init__(self, X: Table) -> None:
+        self.frame: Any = None
+        self.labels: list[Any] | None = None
+        self._sparse_format = X.format if sparse.issparse(X) else None
+        if nw.dependencies.is_into_dataframe(X):
+            self.frame = nw.from_native(X, eager_only=True)
+            self.labels = list(self.frame.columns)
+            self.frame = self.frame.rename({c: str(c) for c in self.labels if type(c) is not str})
+            unlabelled = self.labels == list(range(len(self.labels)))
+            self.data = X if unlabelled else self.frame.to_native()
+            if 0 in self.frame.shape:
+                raise ValueError(f"X is empty: its shape is {self.frame.shape}.")
+        else:
+            if isinstance(X, np.ma.MaskedArray):
+                X = X.astype(float).filled(np.nan)
+            self.data = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+            if self.data.dtype.kind in "US":  # NumPy turned a list's numbers into text as well
+                self.data = np.array(X, dtype=object)
+        self.shape: tuple[int, int] = self.data.shape
+
+    def column_name(self, position: int) -> str:
+        return f"column {position if self.labels is None else self.labels[position]!r}"
+
+    def row_name(self, position: int) -> str:
+        index = None if self.frame is None else nw.maybe_get_index(self.frame)
+        label = position if index is None else index[position : position + 1].tolist()[0]
+        return f"row {label!r}"
+
+    def cell_name(self, row: int, column: int) -> str:
+        return f"{self.column_name(int(column))}, {self.row_name(int(row))}"
+
+    def find(self, key: Any, parameter: str) -> int:
+        """The position of a column given by label or, where no label matches, by position."""
+        labels = self.labels or []
+        if key in labels:
+            return labels.index(key)
+        if isinstance(key, Integral) and -self.shape[1] <= int(key) < self.shape[1]:
+            return int(key) % self.shape[1]
+        alike = [i for i, label in enumerate(labels) if fold(label) == fold(key)]
+        if len(alike) == 1:
+            return alike[0]
+        known = f"its columns start {labels[:8]}" if labels else "an array has only positions"
+        raise ValueError(
+            f"{parameter} names {key!r}, which is none of the {self.shape[1]} columns of X: {known}."
+        )
+
+    def values(self, position: int) -> Array:
+        """One column as it is, with None for a frame's missing text."""
+        if self.frame is None:
+            return self.dense([position])[:, 0] if self._sparse_format else self.data[:, position]
+        series = self.frame[:, position]
+        if _is_number(series.dtype):
+            return self.numbers([position])[:, 0]
+        return np.where(series.is_null().to_numpy(), None, np.array(series.to_list(), object))
+
+    def is_declared_categorical(self, position: int) -> bool:
+        return self.frame is not None and self.frame[:, position].dtype in (nw.Categorical, nw.Enum)
+
+    def holds_text(self, position: int) -> bool:
+        values = self.values(position)
+        has_text = values.dtype == object and any(isinstance(value, str) for value in values)
+        return has_text or self.is_declared_categorical(position)
+
+    def numbers(self, positions: Sequence[int]) -> Any:
+        """Some columns as a numeric array or CSR matrix, without a copy where that is possible."""
+        run = list(positions) == list(range(positions[0], positions[0] + len(positions)))
+        columns = slice(positions[0], positions[-1] + 1) if run else list(positions)
+        whole = run and len(positions) == self.shape[1]
+        if self.frame is None and self.data.dtype != object:
+            return self.data if whole else self.data[:, columns]
+        if self.frame is not None:
+            part = self.frame if whole else self.frame[:, columns]
+            if all(map(_is_number, part.schema.dtypes())):
+                floats = [np.float64, np.float32]
+                return check_array(part.to_native(), dtype=floats, ensure_all_finite=False)
+        return np.column_stack([self._parse(position) for position in positions])
+
+    def dense(self, positions: Sequence[int]) -> Array:
+        """Some columns as a new float64 array."""
+        numbers = self.numbers(positions)
+        return np.array(numbers.toarray() if self._sparse_format else numbers, float)
+
+    def _parse(self, position: int) -> Array:
+        values = self.values(position)
+        if values.dtype != object:
+            return values.astype(float)
+        numbers = np.empty(len(values))
+        for row, value in enumerate(values):
+            try:
+                numbers[row] = np.nan if is_blank(value) else float(value)
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(value, dict | list) else ValueError
+                raise kind(
+                    f"X has {value!r} in {self.cell_name(row, position)}, where a number is "
+                    f"expected ({error}). Leave a gap as NaN. If the column holds labels, name it "
+                    "in `covariates`, or drop it."
+                ) from None
+        return numbers
+
+    def writable_copy(self, positions: Sequence[int]) -> Any:
+        """A floating-point copy of some columns."""
+        numbers = self.numbers(positions)
+        copy = numbers.astype(np.float32 if numbers.dtype == np.float32 else float, copy=True)
+        if self._sparse_format:
+            copy.sum_duplicates()
+        return copy
+
+    def in_own_container(self, numbers: Any, positions: Sequence[int]) -> Table:
+        """The table with some columns replaced. With text in it, a frame stays a frame."""
+        if len(positions) == self.shape[1]:
+            return numbers.asformat(self._sparse_format) if self._sparse_format else numbers
+        if self.frame is None:
+            table = self.data.copy()
+            table[:, positions] = numbers
+            return table
+        names = self.frame.columns
+        return self.frame.with_columns(
+            nw.new_series(names[position], column, backend=self.frame.implementation)
+            for position, column in zip(positions, numbers.T, strict=True)
+        ).to_native()
+
+
+def fold(label: Any) -> str:
+    return str(label).strip().casefold()
+
+
+def is_blank(value: Any) -> bool:
+    """Whether an entry of an object column is missing: None, NaN, pandas' NA or empty text."""
+    if isinstance(value, Real):
+        return bool(np.isnan(float(value)))
+    return value is None or str(value).strip() in ("", "<NA>")
+
+
+def _is_number(dtype: Any) -> bool:
+    return bool(dtype.is_numeric() or dtype == nw.Boolean)

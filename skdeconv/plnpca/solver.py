@@ -1,0 +1,121 @@
+"""Maximises the ELBO in rounds: closed-form moves, then a short run of NLopt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._optimize import minimize
+from .._typing import Array
+from .curvature import measure_curvature, update_covariance
+from .gauge import regauge
+from .objective import elbo
+from .parameters import Model, Parameters, Rows
+from .predictor import Predictor
+from .priors import column_entropy
+from .rows import refine_block, solve_rows
+from .start import initial_parameters
+from .table import CountTable
+from .whitening import Whitening
+
+_EVALS_PER_ROUND = 10
+_ROW_STEPS_PER_ROUND = 2
+_ROW_STEPS_AT_START = 4
+_ROUND_SHARE = 0.01
+_PILOT_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """When to stop. A fit has converged once both the gain of its last round and the gain that
+    its gradient still promises are below ``ftol_abs + ftol_rel * |ELBO|``.
+    """
+
+    algorithm: str = "lbfgs"
+    ftol_rel: float = 1e-6
+    ftol_abs: float = 1e-4
+    maxeval: float = np.inf
+    max_rounds: float = np.inf
+
+
+@dataclass
+class Fit:
+    """The state of the solver, and in the end its result."""
+
+    parameters: Parameters
+    rows: Rows
+    elbo_path: list[float] = field(default_factory=list)  # one entry a round
+    n_evals: int = 0
+    promised_gain: float = np.inf
+    converged: bool = False
+
+
+def cold_start(table: CountTable, model: Model, q: int, settings: Settings) -> Fit:
+    """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
+    stride = table.shape[0] // _PILOT_ROWS
+    if stride > 1:
+        pilot = table.take(slice(None, None, stride))
+        parameters = maximize(pilot, cold_start(pilot, model, q, settings), settings).parameters
+    else:
+        parameters = initial_parameters(table, model, q)
+    return warm_start(table, parameters)
+
+
+def warm_start(table: CountTable, parameters: Parameters) -> Fit:
+    return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
+
+
+def maximize(
+    table: CountTable, fit: Fit, settings: Settings, on_round: Callable[[], object] = lambda: None
+) -> Fit:
+    """Run rounds on ``fit``, in place, until it converges or its budget is spent."""
+    previous, gain, tolerance = -np.inf, 0.0, settings.ftol_abs
+    while fit.n_evals < settings.maxeval and len(fit.elbo_path) < settings.max_rounds:
+        _refine_rows(table, fit, tolerance)
+        fit.parameters = regauge(table, fit.parameters, fit.rows, tolerance / 10)
+        value = _climb(table, fit, settings, _ROUND_SHARE * max(gain, tolerance))
+        fit.elbo_path.append(value)
+        on_round()
+
+        tolerance = settings.ftol_abs + settings.ftol_rel * abs(value)
+        fit.converged = max(abs(value - previous), fit.promised_gain) <= tolerance
+        if fit.converged or value == previous:
+            break
+        previous, gain = value, value - previous if np.isfinite(previous) else 0.0
+    return fit
+
+
+def _refine_rows(table: CountTable, fit: Fit, tolerance: float) -> None:
+    """Update the rows' variances, which NLopt does not see, along with their means."""
+    predictor = Predictor(fit.parameters)
+    per_row = tolerance / table.weights.sum()
+    table.each(
+        lambda block: refine_block(
+            block, predictor, fit.rows[block.rows], _ROW_STEPS_PER_ROUND, per_row
+        )
+    )
+
+
+def _climb(table: CountTable, fit: Fit, settings: Settings, tolerance: float) -> float:
+    """Run NLopt on all the means and point estimates at once, and return the ELBO reached."""
+    curvature = measure_curvature(table, fit.parameters, fit.rows)
+    if fit.parameters.model.bayesian:
+        fit.parameters = update_covariance(fit.parameters, curvature.theta_hessians)
+    whitening = Whitening(table, fit.parameters, fit.rows, curvature)
+
+    def loss(x: Array) -> tuple[float, Array]:
+        with np.errstate(all="ignore"):
+            value, gradient = elbo(table, *whitening.point(x))
+            return -value, -whitening.gradient(gradient)
+
+    best = minimize(
+        loss,
+        np.zeros(whitening.size),
+        is_converged=lambda x, gradient: x.any() and gradient @ gradient / 2 < tolerance,
+        max_evals=int(min(_EVALS_PER_ROUND, settings.maxeval - fit.n_evals)),
+        algorithm=settings.algorithm,
+    )
+    fit.parameters, fit.rows = whitening.point(best.x)
+    fit.n_evals += best.n_evals
+    fit.promised_gain = float(best.gradient @ best.gradient) / 2
+    return column_entropy(fit.parameters) - best.value

@@ -1,0 +1,145 @@
+"""Starting points, which need no complete row and no random numbers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from .._typing import Array
+from .algebra import apply, gram, inverse_root, ridged, weighted_grams
+from .objective import over_columns
+from .parameters import Model, Parameters, Rows
+from .predictor import Predictor
+from .priors import extra_pooling
+from .table import Block, CountTable
+
+_POWER_STEPS = 3
+_OVERSAMPLING = 10
+_START_PRECISION = 10.0
+_MIN_LOADING = 0.05  # zero loadings are a stationary point, which no solver leaves
+
+
+def initial_parameters(table: CountTable, model: Model, q: int) -> Parameters:
+    """Regress the log rates on the covariates, and take loadings from the residuals' PCA."""
+    p, e = table.cell_design.shape[1:]
+    coef = _regress_columns(table)
+    cell_coef = _regress_cells(table, coef)
+
+    def residuals(block: Block) -> Array:
+        fitted = block.design @ coef.T + block.cell_design @ cell_coef
+        return _log_rates(block) - fitted * (block.effort > 0)
+
+    variances, axes = _principal_axes(table, residuals, q)
+    observed_share = max(table.observed_weight.mean() / table.weights.sum(), 1 / p)
+    loadings = axes * np.maximum(np.sqrt(variances) / observed_share, _MIN_LOADING)
+    theta = np.hstack([coef, loadings])
+    parameters = Parameters(
+        model,
+        q,
+        theta,
+        extra=np.empty((p, 0)),
+        shared=np.r_[cell_coef, np.zeros(e * model.zero_inflation)],
+        covariance=_start_covariance(table, theta, model),
+        log_top_rates=_log_top_rates(table) if model.ceiling else np.zeros(p),
+    )
+    return replace(parameters, extra=np.tile(extra_pooling(parameters)[1], (p, 1)))
+
+
+def add_factors(table: CountTable, parameters: Parameters, rows: Rows, q: int) -> Parameters:
+    """Raise a fit's rank to ``q`` along the leading axes of its standardised residuals."""
+    predictor = Predictor(parameters)
+
+    def slopes(block: Block) -> Array:
+        return predictor.evaluate(block, rows[block.rows])[1].slope
+
+    (squares,) = table.total(lambda block: (block.weights @ slopes(block) ** 2,))
+    scale = np.sqrt((squares + 1) / table.weights.sum())
+    variances, axes = _principal_axes(table, lambda block: slopes(block) / scale, q - parameters.q)
+    # Factor analysis: an axis with variance 1 + v over unit noise has a loading of √v.
+    loadings = axes * np.sqrt(np.maximum(variances - 1, 0.25)) / np.maximum(scale, 0.5)[:, None]
+    theta = np.hstack([parameters.theta, loadings])
+    covariance, k = _start_covariance(table, theta, parameters.model), parameters.theta.shape[1]
+    covariance[:, :k, :k] = parameters.covariance
+    return replace(parameters, q=q, theta=theta, covariance=covariance)
+
+
+def _start_covariance(table: CountTable, theta: Array, model: Model) -> Array:
+    variances = model.bayesian / (table.observed_weight + _START_PRECISION)
+    return variances[:, None, None] * np.eye(theta.shape[1])
+
+
+def _log_rates(block: Block) -> Array:
+    """Smoothed log counts for a unit of effort, with zeros in the unobserved cells."""
+    return np.where(block.effort > 0, np.log((block.counts + 0.5) / block.effort), 0)
+
+
+def _log_top_rates(table: CountTable) -> Array:
+    """Each column's largest log rate, raised where a richer row than any it has is a gap in it."""
+    totals, efforts = table.total(lambda b: (b.weights @ b.counts, b.weights @ b.effort))
+    mean_rates = totals / np.where(efforts > 0, efforts, 1)
+
+    def maxima(block: Block) -> Array:
+        richness = np.log((block.counts.sum(axis=1) + 1) / (block.effort @ mean_rates + 1))
+        values = np.array(np.broadcast_arrays(_log_rates(block), richness[:, None]))
+        return values.max(axis=1, where=block.effort > 0, initial=-np.inf)
+
+    tops, richest = reduce(np.maximum, table.map(maxima))
+    seen = efforts > 0
+    raised = np.full(len(tops), np.inf)
+    raised[seen] = tops[seen] + richest.max() - richest[seen]
+    return np.minimum(raised, tops.max())
+
+
+def _regress_columns(table: CountTable) -> Array:
+    def sums(block: Block) -> tuple[Array, Array]:
+        weights = block.weights[:, None]
+        grams = weighted_grams((weights * (block.effort > 0)).T, block.design)
+        return grams, _log_rates(block).T @ (weights * block.design)
+
+    grams, products = table.total(sums)
+    # Each column also gets one row's worth of the whole table, so an empty one has an answer.
+    share = 1 / max(table.observed_weight.sum(), 1)
+    return _least_squares(grams + share * grams.sum(0), products + share * products.sum(0))
+
+
+def _regress_cells(table: CountTable, coef: Array) -> Array:
+    if not table.cell_design.shape[2]:
+        return np.empty(0)
+
+    def sums(block: Block) -> tuple[Array, Array]:
+        weights, design = block.weights[:, None] * (block.effort > 0), block.cell_design
+        residuals = _log_rates(block) - block.design @ coef.T
+        products = over_columns(weights * residuals, design).sum(axis=0)
+        return np.tensordot(weights[:, :, None] * design, design, axes=([0, 1], [0, 1])), products
+
+    grams, products = table.total(sums)
+    return _least_squares(grams[None], products[None])[0]
+
+
+def _least_squares(grams: Array, products: Array) -> Array:
+    return apply(gram(inverse_root(ridged(grams))), products)
+
+
+def _principal_axes(
+    table: CountTable, values: Callable[[Block], Array], q: int
+) -> tuple[Array, Array]:
+    """The q leading variances and axes of a matrix that is seen a block at a time."""
+    p = table.shape[1]
+    (squares,) = table.total(lambda block: (block.weights @ values(block) ** 2,))
+    # Starting from the most variable columns makes the result ignore the order of the table.
+    widest = np.argsort(-squares, kind="stable")[: q + _OVERSAMPLING]
+    image = (np.arange(p)[:, None] == widest).astype(float)
+
+    def covariance_times(basis: Array) -> Array:
+        def product(block: Block) -> tuple[Array]:
+            matrix = values(block)
+            return (matrix.T @ (block.weights[:, None] * (matrix @ basis)),)
+
+        return table.total(product)[0] / table.weights.sum()
+
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(image)[0]
+        image = covariance_times(basis)
+    variances, rotation = np.linalg.eigh(basis.T @ image)
+    return np.maximum(variances[::-1][:q], 0), basis @ rotation[:, ::-1][:, :q]

@@ -1,0 +1,158 @@
+"""Lines bulk samples up with a reference's genes, and refuses those that cannot be mixtures."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import issparse
+
+from .._typing import Array
+from .atlas import Atlas
+from .genes import gene_keys, match_genes, naming_scheme
+from .tables import Expression, listing
+
+# No logarithm of expression exceeds this: 2**30 is a billion.
+_LARGEST_LOG = 30
+_LEAST_GENES_FOR_SCALE_CHECK = 50
+
+
+def can_match(ours: Array | None, theirs: Array | None) -> bool:
+    """Whether both sides name their genes. Two default ranges are positions, not names."""
+    if ours is None or theirs is None:
+        return False
+    return not (_is_range(ours) and _is_range(theirs))
+
+
+def _is_range(names: Array) -> bool:
+    return names.tolist() == list(range(len(names)))
+
+
+def check_positions(table: Expression, genes: Array | None, n_genes: int) -> None:
+    """Check that a table's columns can be taken for the reference's, one for one."""
+    n_rows, n_columns = table.values.shape
+    if n_columns != n_genes:
+        hint = "Genes are matched by name only if both tables have names and align_genes is True."
+        raise ValueError(
+            f"X has {n_columns} features, but ConvolutionDeconvolver is expecting {n_genes} "
+            "features as input. "
+            + ("X seems to have genes in rows: transpose it (X.T)." if n_rows == n_genes else hint)
+        )
+    if table.genes is None:
+        return
+    if genes is not None and not np.array_equal(genes, table.genes):
+        raise ValueError(
+            "The feature names should match those that were passed during fit, in the same "
+            "order. Set align_genes=True to match them by name."
+        )
+    if genes is None and not _is_range(table.genes):
+        warnings.warn(
+            "X has feature names, but the reference has none, so genes are paired by position. "
+            "Name the reference's genes to match them.",
+            stacklevel=4,
+        )
+
+
+class Bulk:
+    """Bulk samples on the genes that they share with an atlas.
+
+    ``columns`` names the table's columns, or is None if they are the atlas's genes in order.
+    """
+
+    def __init__(
+        self, table: Expression, columns: Array | None, atlas: Atlas, n_unknowns: int
+    ) -> None:
+        self.table, self.atlas = table, atlas
+        self.shared, merge = np.arange(atlas.means.shape[1]), None
+        if columns is not None and atlas.genes is not None:
+            self.shared, merge = match_genes(atlas.genes, columns)
+        self.cells = table.cells(merge)
+        self.found = np.flatnonzero(np.isin(atlas.markers, self.shared))
+        n_types, n_markers = atlas.reference.means.shape
+        self.needed = min(n_markers, max(n_unknowns, min(n_markers // 5, 10 * n_types)))
+        if len(self.found) < self.needed:
+            raise ValueError(self._overlap_message())
+
+    def __iter__(self) -> Iterator[Array]:
+        for _, block in self.cells.blocks(np.arange(self.cells.n_rows)):
+            for i in range(block.shape[0]):
+                yield block[[i]].toarray()[0] if issparse(block) else block[i]
+
+    def on_markers(self) -> Array:
+        """The checked samples, on the markers that were found."""
+        at = np.searchsorted(self.shared, self.atlas.markers[self.found])
+        means = self.atlas.means[:, self.shared]
+        values, logged = np.empty((self.cells.n_rows, len(at))), []
+        scale_check = _ScaleCheck(means)
+        for i, sample in enumerate(self):
+            values[i] = sample[at]
+            if scale_check.is_logarithmic(sample):
+                logged.append(i)
+
+        measured = np.isfinite(values).sum(axis=1)
+        if len(rows := np.flatnonzero(measured < self.needed)):
+            raise ValueError(
+                f"Sample {self.table.name_rows(rows)} is NaN on too many markers: "
+                f"{measured[rows[0]]} of {len(self.atlas.markers)} have a value, and at least "
+                f"{self.needed} must."
+            )
+        if len(rows := np.flatnonzero(~np.nan_to_num(values).any(axis=1))):
+            raise ValueError(
+                f"Sample {self.table.name_rows(rows)} is zero on every marker, so it has no "
+                "proportions."
+                + issparse(self.table.values)
+                * " An absent entry of a sparse matrix is a zero."
+            )
+        if logged:
+            raise ValueError(
+                f"Sample {self.table.name_rows(logged)} seems to be on a log scale, but the "
+                "reference is linear, as RNA mixes. Undo the logarithm (for log2(x + 1), take "
+                "2**X - 1), and any centring."
+            )
+        return values
+
+    def _overlap_message(self) -> str:
+        ours, theirs, rows = self.atlas.genes, self.table.genes, self.table.rows
+        assert ours is not None
+        assert theirs is not None
+        message = (
+            f"X has {len(self.found)} of the {len(self.atlas.markers)} markers, and needs at least "
+            f"{self.needed}; its {len(theirs)} columns share {len(self.shared)} of the reference's "
+            f"{len(ours)} genes. The reference has {listing(ours[self.atlas.markers])}. X has "
+            f"{listing(theirs)}."
+        )
+        if rows is not None and len(set(gene_keys(rows)) & set(gene_keys(ours))) >= self.needed:
+            return f"{message} Its row names do match, so it has genes in rows: transpose it (X.T)."
+        if (our_scheme := naming_scheme(ours)) != (their_scheme := naming_scheme(theirs)):
+            return (
+                f"{message} The reference has {our_scheme} and X has {their_scheme}: convert one."
+            )
+        return message
+
+
+class _ScaleCheck:
+    """Tells a logged sample by its small, fractional values and its flattened top genes."""
+
+    def __init__(self, means: Array) -> None:
+        self.expressed = np.isfinite(means).all(axis=0) & means.any(axis=0)
+        self.profiles = means[:, self.expressed]
+
+    def is_logarithmic(self, sample: Array) -> bool:
+        if not 2 < np.fmax.reduce(sample) < _LARGEST_LOG:
+            return False
+        values = sample[self.expressed]
+        measured = np.isfinite(values)
+        values = values[measured]
+        if len(values) < _LEAST_GENES_FOR_SCALE_CHECK or (values == values.round()).all():
+            return False
+        profiles = self.profiles[:, measured]
+        if (profiles < 0).any():
+            return False
+        shares = profiles / (profiles.sum(axis=1, keepdims=True) + 1e-300)
+        flattest = min(_steepness(profile) for profile in (*shares, shares.mean(axis=0)))
+        return flattest > 1 and _steepness(values - min(values.min(), 0)) < 0.45 * flattest
+
+
+def _steepness(values: Array) -> float:
+    """How far the top genes stand above the upper quartile, on a log scale and in any units."""
+    upper, top = np.quantile(values, [0.75, 0.99])
+    return np.log(top / upper) if upper > 0 else np.inf

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .covariance import Diagonal, check_fits_in_memory
+from .covariance import Diagonal, require_room_for_full
 from .genes import merge_repeats
 from .markers import confounded_types, select_markers
 from .moments import Cells, Moments, summarise
@@ -16,7 +16,8 @@ from .reference import Reference, Sizes
 from .shrinkage import choose_structure, estimate_covariances
 from .tables import Expression, listing, read_labels
 
-_AUTO_MARKERS = 50
+_AUTO_MARKERS = 60
+_HANDFUL = 5
 # More rows than this cost time and hardly sharpen a covariance.
 _COVARIANCE_ROWS = 2000
 _COVARIANCE_VALUES = 4_000_000
@@ -30,11 +31,14 @@ class Atlas:
     markers: Array
     means: Array
     genes: Array | None
+    sampling_errors: Array  # of the means on the markers
+    # On a handful of genes, a row can be blank by chance, as the reference's own were.
+    has_chance_blanks: bool = False
 
-    def warn_if_confounded(self, signature: Signature, free_scale: bool, markers: str) -> None:
+    def warn_if_confounded(self, found: Array | slice, free_scale: bool, markers: str) -> None:
         groups = confounded_types(
-            signature.means,
-            signature.mean_errors,
+            self.reference.means[:, found],
+            self.sampling_errors[:, found],
             n_candidates=self.means.shape[1],
             free_scale=free_scale,
         )
@@ -54,11 +58,10 @@ def atlas_from_reference(reference: Reference, n_markers: int | str, keep_all: b
     # A given reference does not say how many rows it came from: allow for about a hundred.
     errors = signature.mean_errors if signature.mean_errors.any() else reference.variances / 100
     markers = _choose_markers(signature.means, errors, n_markers)
-    if len(markers) == signature.means.shape[1]:
-        return Atlas(reference, markers, signature.means, reference.genes)
     genes = None if reference.genes is None else reference.genes[markers]
     parts = signature.take(markers), reference._sizes, reference.cell_types, genes
-    return Atlas(Reference._assemble(*parts), markers, signature.means, reference.genes)
+    chosen = reference if parts[0] is signature else Reference._assemble(*parts)
+    return Atlas(chosen, markers, signature.means, reference.genes, 0 * chosen.means)
 
 
 def atlas_from_rows(
@@ -91,9 +94,10 @@ def atlas_from_rows(
     is_diagonal = isinstance(signature.covariances, Diagonal)
     sizes = Sizes(totals, moments.size_errors, moments.size_spreads * is_diagonal)
     names = None if genes is None else genes[markers]
-    return Atlas(
-        Reference._assemble(signature, sizes, cell_types, names), markers, moments.means, genes
-    )
+    reference = Reference._assemble(signature, sizes, cell_types, names)
+    errors = moments.sampling_errors[:, markers]
+    blanks = cells.n_genes <= _HANDFUL and not (depths.all() and np.isfinite(table.values.sum()))
+    return Atlas(reference, markers, moments.means, genes, errors, blanks)
 
 
 def _keeps_all(n_markers: int | str, n_types: int, n_genes: int) -> bool:
@@ -113,11 +117,7 @@ def _choose_markers(means: Array, mean_errors: Array, n_markers: int | str) -> A
 
 def _check_structure_fits(structure: str, n_types: int, n_genes: int) -> None:
     if structure == "full":
-        check_fits_in_memory(
-            n_types * n_genes**2,
-            f"Full covariances of {n_genes:,} genes for {n_types} cell types",
-            'Lower n_markers, or use covariance="low_rank".',
-        )
+        require_room_for_full(n_types, n_genes, 'Lower n_markers, or use covariance="low_rank".')
 
 
 def _signature(

@@ -77,8 +77,8 @@ class Bulk:
             for i in range(block.shape[0]):
                 yield block[[i]].toarray()[0] if issparse(block) else block[i]
 
-    def on_markers(self) -> Array:
-        """The checked samples, on the markers that were found."""
+    def on_markers(self) -> tuple[Array, Array]:
+        """The checked samples, on the markers that were found, and their row numbers."""
         at = np.searchsorted(self.shared, self.atlas.markers[self.found])
         means = self.atlas.means[:, self.shared]
         values, logged = np.empty((self.cells.n_rows, len(at))), []
@@ -88,27 +88,32 @@ class Bulk:
             if scale_check.is_logarithmic(sample):
                 logged.append(i)
 
-        measured = np.isfinite(values).sum(axis=1)
-        if len(rows := np.flatnonzero(measured < self.needed)):
-            raise ValueError(
-                f"Sample {self.table.name_rows(rows)} is NaN on too many markers: "
-                f"{measured[rows[0]]} of {len(self.atlas.markers)} have a value, and at least "
-                f"{self.needed} must."
-            )
-        if len(rows := np.flatnonzero(~np.nan_to_num(values).any(axis=1))):
-            raise ValueError(
-                f"Sample {self.table.name_rows(rows)} is zero on every marker, so it has no "
-                "proportions."
-                + issparse(self.table.values)
-                * " An absent entry of a sparse matrix is a zero."
-            )
         if logged:
             raise ValueError(
                 f"Sample {self.table.name_rows(logged)} seems to be on a log scale, but the "
                 "reference is linear, as RNA mixes. Undo the logarithm (for log2(x + 1), take "
                 "2**X - 1), and any centring."
             )
-        return values
+        rows = self._usable_rows(values)
+        return values[rows], rows
+
+    def _usable_rows(self, values: Array) -> Array:
+        is_sparse = issparse(self.table.values)
+        gappy = np.isfinite(values).sum(axis=1) < self.needed
+        empty = ~np.nan_to_num(values).any(axis=1) & ~gappy
+        usable = ~(gappy | empty)
+        faults = {
+            f"is NaN on too many markers: it needs values for at least {self.needed}": gappy,
+            "is zero on every marker" + is_sparse * " (absent sparse entries are zeros)": empty,
+        }
+        for fault, rows in faults.items():
+            if not rows.any():
+                continue
+            message = f"Sample {self.table.name_rows(np.flatnonzero(rows))} {fault}."
+            if is_sparse or not (self.atlas.has_chance_blanks and usable.any()):
+                raise ValueError(message)
+            warnings.warn(f"{message} Its results are NaN.", stacklevel=5)
+        return np.flatnonzero(usable)
 
     def _overlap_message(self) -> str:
         ours, theirs, rows = self.atlas.genes, self.table.genes, self.table.rows

@@ -11,18 +11,8 @@ import numpy as np
 from scipy.linalg import LinAlgError, lapack
 from scipy.sparse import csr_array
 
+from .._memory import require_memory
 from .._typing import Array
-
-MAX_BYTES = 4e9
-
-
-def check_fits_in_memory(n_values: int, what: str, remedy: str) -> None:
-    """Refuse an array of floats above the package's limit, before it is made."""
-    if 8 * n_values > MAX_BYTES:
-        raise ValueError(
-            f"{what} would need {8 * n_values / 1e9:,.1f} GB of memory, above the limit of "
-            f"{MAX_BYTES / 1e9:.0f} GB. {remedy}"
-        )
 
 
 class Mixed(Protocol):
@@ -84,9 +74,7 @@ class LowRank:
 
     def to_array(self) -> Array:
         n_types, n_genes = self.specific.shape
-        check_fits_in_memory(
-            n_types * n_genes**2, "The covariance matrices", "Read `variances` instead."
-        )
+        require_memory(8 * n_types * n_genes**2, "Dense covariances", "Read variances instead.")
         matrices = (self.membership[:, None] * self.loadings.T) @ self.loadings
         matrices[:, range(n_genes), range(n_genes)] += self.specific
         return matrices
@@ -125,6 +113,12 @@ class Full:
 
 
 Covariances = Diagonal | LowRank | Full
+
+
+def require_room_for_full(n_types: int, n_genes: int, remedy: str) -> None:
+    """Building them takes the matrices, two copies of their triangles and some work space."""
+    request = f"Full covariances of {n_genes:,} genes for {n_types} cell types"
+    require_memory(8 * (2 * n_types + 4) * n_genes**2, request, remedy)
 
 
 def _pack(matrix: Array) -> Array:

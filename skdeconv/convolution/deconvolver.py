@@ -16,12 +16,12 @@ from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
+from .._memory import require_memory
 from .._parallel import single_threaded_blas
 from .._typing import Array, Table
 from .atlas import atlas_from_reference, atlas_from_rows
 from .bulk import Bulk, can_match, check_positions
-from .covariance import check_fits_in_memory
-from .inference import Model, Sample, analyse, unexplained_share
+from .inference import DIAGNOSTICS, Model, Sample, analyse, unexplained_share
 from .reference import Reference, read_sizes
 from .scoring import read_proportions, scoring_mixtures
 from .solver import Settings
@@ -43,7 +43,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         Profiles to use as they are. ``fit`` then ignores its arguments.
     n_markers : int, "auto" or "all", default="auto"
         The most genes to pick for each type against all others; a third as many are added for
-        each pair of types. "auto" is 50, but keeps every gene of a table with at most 100 genes a
+        each pair of types. "auto" is 60, but keeps every gene of a table with at most 120 genes a
         type, and of a given ``reference`` that has correlations or is used without ``fit_noise``.
     covariance : {"auto", "diagonal", "low_rank", "full"}, default="auto"
         The structure of the covariances that ``fit`` estimates. "auto" takes the simplest that no
@@ -178,7 +178,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             self._atlas, self.reference_, self.markers_ = atlas, atlas.reference, atlas.markers
             self.cell_types_ = atlas.reference.cell_types.copy()
             self._model = self._make_model()
-            atlas.warn_if_confounded(self._model.signature, self.fit_scale, "The markers")
+            atlas.warn_if_confounded(slice(None), self.fit_scale, "The markers")
 
         self.n_features_in_ = n_columns
         names = column_names(X) if self.reference is None else None
@@ -213,7 +213,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         ndarray of shape (n_samples, n_types)
             Rows sum to one. Columns follow ``cell_types_``.
         """
-        return np.array(self._map(self._read(X), Sample.proportions))
+        return self._map(self._read(X), Sample.proportions)
 
     def transform(self, X: Table) -> Array:
         """The same as :meth:`predict`, but it follows ``set_output``."""
@@ -233,7 +233,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         """
         if not 0 < check_scalar(level, "level", Real) < 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}.")
-        bounds = np.array(self._map(self._read(X), methodcaller("interval", level)))
+        bounds = self._map(self._read(X), methodcaller("interval", level))
         return bounds[:, 0], bounds[:, 1]
 
     def test_absence(self, X: Table) -> Bunch:
@@ -249,7 +249,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             ``statistic`` and ``pvalue``, each of shape (n_samples, n_types). A small p-value is
             evidence that the type is present. They are not adjusted for multiple tests.
         """
-        results = np.array(self._map(self._read(X), Sample.absence))
+        results = self._map(self._read(X), Sample.absence)
         return Bunch(statistic=results[:, 0], pvalue=results[:, 1])
 
     def predict_profiles(self, X: Table) -> Array:
@@ -266,10 +266,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         """
         bulk = self._read(X)
         n_values = bulk.cells.n_rows * self.reference_.means.size
-        check_fits_in_memory(n_values, "The profiles", "Pass fewer samples at a time.")
-        return np.array(
-            self._map(bulk, methodcaller("profiles", self._model.signature, bulk.found))
-        )
+        require_memory(16 * n_values, "The profiles", "Pass fewer samples at a time.")
+        return self._map(bulk, methodcaller("profiles", self._model.signature, bulk.found))
 
     def diagnose(self, X: Table) -> Bunch:
         """Say how well the reference accounts for each sample.
@@ -292,11 +290,15 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
               mixture. It rises when the sample has a type that the reference lacks.
         """
         bulk = self._read(X)
-        rows = self._map(bulk, Sample.diagnostics)
+        values, amounts = np.hsplit(self._map(bulk, Sample.diagnostics), [len(DIAGNOSTICS)])
+        report = Bunch(**dict(zip(DIAGNOSTICS, values.T, strict=True)))
+        report.converged = report.converged == 1
+        report.n_markers = np.nan_to_num(report.n_markers).astype(int)
         means = self._atlas.means[:, bulk.shared]
-        for row, y in zip(rows, bulk, strict=True):
-            row["unexplained"] = unexplained_share(y, row.pop("amounts") @ means)
-        return Bunch(**{name: np.array([row[name] for row in rows]) for name in rows[0]})
+        report.unexplained = np.array(
+            [unexplained_share(y, fitted @ means) for y, fitted in zip(bulk, amounts, strict=True)]
+        )
+        return report
 
     def score(self, X: Table, y: Any) -> float:
         """Minus the root mean squared error of the proportions.
@@ -322,7 +324,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             table, truth = scoring_mixtures(
                 table, y, self.cell_types_, self.cell_size is None, seed
             )
-        estimates = np.array(self._map(self._read(X, table), Sample.proportions))
+        estimates = self._map(self._read(X, table), Sample.proportions)
         return -float(np.sqrt(np.mean((estimates - truth) ** 2)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -342,12 +344,12 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             columns = self._columns
         return Bulk(table, columns, self._atlas, len(self.cell_types_) - 1 + self.fit_scale)
 
-    def _map(self, bulk: Bulk, task: Callable[[Sample], Any]) -> list[Any]:
+    def _map(self, bulk: Bulk, task: Callable[[Sample], Array]) -> Array:
         """Fit each sample by itself, and collect what ``task`` makes of it."""
-        samples = bulk.on_markers()
+        samples, rows = bulk.on_markers()
         model = replace(self._model, signature=self._model.signature.take(bulk.found))
         if model.signature is not self._model.signature:
-            self._atlas.warn_if_confounded(model.signature, self.fit_scale, "The markers in X")
+            self._atlas.warn_if_confounded(bulk.found, self.fit_scale, "The markers in X")
         batches = np.array_split(samples, min(len(samples), max(_BATCHES, len(samples) // 100)))
         jobs = (delayed(analyse)(model, batch, task) for batch in batches)
         outcomes = []
@@ -355,14 +357,16 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             for batch in Parallel(self.n_jobs, return_as="generator")(jobs):
                 outcomes.extend(batch)
                 progress.update(len(batch))
-        if failed := [i for i, (_, converged) in enumerate(outcomes) if not converged]:
+        if failed := [rows[i] for i, (_, converged) in enumerate(outcomes) if not converged]:
             warnings.warn(
                 f"The fit did not converge for sample {bulk.table.name_rows(failed)}. Raise "
                 "max_evals, or check with diagnose() that the reference suits it.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        return [result for result, _ in outcomes]
+        results = np.full((bulk.cells.n_rows, *outcomes[0][0].shape), np.nan)
+        results[rows] = [result for result, _ in outcomes]
+        return results
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -16,6 +15,7 @@ from .objective import NOISE_LOWER, Objective, Signature
 from .solver import Optimum, Settings, descend, solve
 from .start import with_noise
 
+DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
 # The log-likelihood is flat at its maximum, so its value needs only a rough position.
 _PROFILE_TOL = 1e-4
 _PLATFORM_EVIDENCE = stats.chi2.isf(0.001, 2)
@@ -34,8 +34,8 @@ class Model:
 
 
 def analyse(
-    model: Model, samples: Array, task: Callable[["Sample"], Any]
-) -> list[tuple[Any, bool]]:
+    model: Model, samples: Array, task: Callable[["Sample"], Array]
+) -> list[tuple[Array, bool]]:
     """Each sample's result of ``task``, and whether all the fits behind it converged."""
     results = []
     with single_threaded_blas():
@@ -67,18 +67,18 @@ class Sample:
         weighted = self.amounts * self.model.yields
         return weighted / weighted.sum()
 
-    def diagnostics(self) -> dict[str, Any]:
+    def diagnostics(self) -> Array:
+        """The values of ``DIAGNOSTICS``, then the amounts in the sample's own units."""
         objective, point = self.objective, self.objective.at(self.best.x)
-        constant = objective.n_genes * np.log(objective.unit)
-        return {
-            "amounts": objective.unit * self.amounts,
-            "converged": self.converged,
-            "n_markers": objective.n_genes,
-            "log_likelihood": -self.best.value - constant,
-            "misfit": point.distance / objective.n_genes,
-            "r2": _variance_explained(objective.y, point.mean),
-            "noise": np.sqrt(self.best.x[self.n_types]) if objective.fit_noise else 0.0,
-        }
+        values = [
+            self.converged,
+            self._n_genes,
+            -self.best.value - self._n_genes * np.log(objective.unit),
+            point.distance / self._n_genes,
+            _variance_explained(objective.y, point.mean),
+            np.sqrt(self.best.x[self.n_types]) if objective.fit_noise else 0.0,
+        ]
+        return np.concatenate([values, objective.unit * self.amounts])
 
     def profiles(self, signature: Signature, markers: Array) -> Array:
         """Each type's most probable expression on ``signature``, of which we saw ``markers``."""
@@ -214,4 +214,5 @@ def unexplained_share(y: Array, mean: Array) -> float:
     """The share of a sample's signal that lies above the fitted mixture."""
     excess = y - mean
     measured = ~np.isnan(excess)
-    return float(np.maximum(excess[measured], 0).sum() / np.abs(y[measured]).sum())
+    total = np.abs(y[measured]).sum()
+    return float(np.maximum(excess[measured], 0).sum() / total) if total else np.nan

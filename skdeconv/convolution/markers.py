@@ -2,16 +2,15 @@
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.sparse.csgraph import connected_components
 from scipy.stats import norm
 
 from .._typing import Array
 
-# A contrast is trusted only as far as it exceeds this many standard errors.
-_CAUTION = 1.5
 # Background and unlisted cell types swamp a gene far below the average expression.
-_BACKGROUND = 0.25
+_BACKGROUND = 0.5
 # A gene much weaker than the best adds more bias than information.
-_WEAKEST = 0.15
+_WEAKEST = 0.25
 
 
 def select_markers(means: Array, mean_errors: Array, n_markers: int) -> Array:
@@ -27,7 +26,8 @@ def select_markers(means: Array, mean_errors: Array, n_markers: int) -> Array:
     chosen = []
     for j in range(len(means)):
         rivals = np.arange(len(means)) != j
-        margins = profiles[j] - profiles[rivals] - _CAUTION * np.sqrt(errors[j] + errors[rivals])
+        # A difference is trusted only as far as it exceeds its standard error.
+        margins = profiles[j] - profiles[rivals] - np.sqrt(errors[j] + errors[rivals])
         contrasts = margins / (levels[j] + levels[rivals] + background)
         chosen.append(_best(contrasts.min(axis=0), n_markers))
         chosen.extend(_best(contrast, -(-n_markers // 3)) for contrast in contrasts)
@@ -56,7 +56,7 @@ def confounded_types(
     levels = np.abs(means)
     errors = mean_errors + (1e-3 * (levels + levels.mean())) ** 2 + 1e-300
     critical = norm.isf(0.005 / n_candidates)
-    found = {}
+    linked = np.zeros((len(means), len(means)), bool)
     for j in range(len(means)):
         others = np.flatnonzero(np.arange(len(means)) != j)
         sd = np.sqrt(errors[j] + errors[others].mean(axis=0))
@@ -69,6 +69,6 @@ def confounded_types(
         gaps = (means[j] - mix @ means[others]) / np.sqrt(errors[j] + mix**2 @ errors[others])
         if np.abs(gaps).max() < critical:
             shares = mix * levels[others].sum(axis=1)
-            group = np.union1d([j], others[shares > 0.1 * shares.sum()])
-            found[group.tobytes()] = group
-    return list(found.values())
+            linked[j, j] = linked[j, others[shares > 0.1 * shares.sum()]] = True
+    groups = connected_components(linked, directed=False)[1]
+    return [np.flatnonzero(groups == group) for group in np.unique(groups[linked.diagonal()])]

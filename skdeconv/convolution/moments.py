@@ -74,7 +74,8 @@ class Moments:
 
     means: Array
     variances: Array
-    mean_errors: Array  # variance of a new donor's mean about the estimate
+    sampling_errors: Array  # variance of the mean, for these donors
+    mean_errors: Array  # variance of a new donor's mean about it
     size_errors: Array  # the same for the RNA content, relative to it
     size_spreads: Array  # relative variance of a row's depth, beyond what independent genes give
     rows: list[Array]  # each type's rows, the shallowest first
@@ -96,12 +97,14 @@ def summarise(
     means, n_rows, n_donors = stacked("mean"), stacked("n_rows"), stacked("n_donors")
     variances = _moderate_variances(means, stacked("variance"), n_rows)
     between = _moderate_donor_variances(means, stacked("between"), variances / n_rows, n_donors)
+    unseen = (_UNSEEN_COUNTS * _size_of_a_count(means, variances) / n_rows) ** 2
     independent = np.nansum(variances, axis=1) / stacked("size") ** 2
     return Moments(
         means=means,
         # The rows show the variation between their own donors, but not that of their mean.
-        variances=variances + between / n_donors,
-        mean_errors=variances / n_rows + between * (1 + 1 / n_donors),
+        variances=variances + unseen + between / n_donors,
+        sampling_errors=variances / n_rows + unseen,
+        mean_errors=variances / n_rows + unseen + between * (1 + 1 / n_donors),
         size_errors=stacked("size_error"),
         size_spreads=np.maximum(stacked("size_spread") - independent, 0),
         rows=[rows[np.argsort(depths[rows], kind="stable")] for rows in members],
@@ -184,7 +187,7 @@ def _bessel(n: Any) -> Any:
 
 
 def _moderate_variances(means: Array, variances: Array, n_rows: Array) -> Array:
-    """Pull variances toward the mean-variance trend of all types, and keep them above zero."""
+    """Pull variances toward the mean-variance trend of all types."""
     levels = np.abs(means)
     informative = (levels > 0) & (variances > 0)
     if informative.any():
@@ -198,13 +201,16 @@ def _moderate_variances(means: Array, variances: Array, n_rows: Array) -> Array:
     else:  # one row a type: a coefficient of variation of 10%, for the fitted noise to rescale
         trend = 0.01 * levels
     degrees = n_rows - 1
-    moderated = (degrees * variances + _PRIOR_DEGREES * trend * levels) / (degrees + _PRIOR_DEGREES)
+    return (degrees * variances + _PRIOR_DEGREES * trend * levels) / (degrees + _PRIOR_DEGREES)
 
-    # For counts, variance over mean is the size of one count, where it is not inflated.
+
+def _size_of_a_count(means: Array, variances: Array) -> float:
+    """For counts in any units, it is the variance over the mean where that is least inflated."""
+    levels = np.abs(means)
     expressed = levels > 0
-    count = np.quantile(moderated[expressed] / levels[expressed], 0.25) if expressed.any() else 1
-    count = min(count, np.nanmax(levels) or 1)
-    return moderated + (_UNSEEN_COUNTS * count) ** 2 / n_rows
+    if not expressed.any():
+        return 1.0
+    return min(np.quantile(variances[expressed] / levels[expressed], 0.25), np.nanmax(levels))
 
 
 def _moderate_donor_variances(

@@ -22,9 +22,10 @@ from .covariance import Covariances, Mixed
 # Platform and tails divide, so they stop just short of zero.
 NOISE_LOWER = np.array([1e-8, 0.0, 0.0, 1e-6])
 NOISE_UPPER = np.array([4.0, np.inf, np.inf, 2.0])
-# Part of a gene's bias differs between the types, most where it varies much from cell to cell.
-_BIAS_PER_SQUARED_MEAN = 0.5
-_BIAS_PER_VARIANCE = 0.3
+# A gene that varies much from cell to cell also carries over less well between platforms.
+SPREAD_PER_PLATFORM = 0.3
+# Keeps the prior on the spread finite at zero, where a mean of very many cells puts it.
+_SPREAD_OFFSET = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,6 @@ class Signature:
     @cached_property
     def magnitudes(self) -> Array:
         return np.abs(self.means)
-
-    @cached_property
-    def type_bias(self) -> Array:
-        """Each type's own bias variance, for each unit of platform variance."""
-        variances = self.covariances.variances
-        return _BIAS_PER_SQUARED_MEAN * self.means**2 + _BIAS_PER_VARIANCE * variances
 
     def check_density_exists(self) -> None:
         """Without fitted noise, the covariances alone must give every gene a variance."""
@@ -152,8 +147,8 @@ class _WideEvaluation(_Evaluation):
 
         mean = self.mean = amounts @ signature.means
         self.level = amounts @ signature.magnitudes
-        self.type_bias = squares @ signature.type_bias
         self.biological = squares @ signature.covariances.variances
+        self.type_bias = SPREAD_PER_PLATFORM * self.biological
         technical = squares @ signature.mean_errors + objective.floor
         technical += platform * self.type_bias + counting * self.level
         self.additive = technical + spread * self.biological
@@ -170,6 +165,12 @@ class _WideEvaluation(_Evaluation):
         residual = self.sd_at_mean * self.score
         self._set_density(residual, spread * squares, technical + multiplicative)
         self.value += np.log(self.sd_at_y * self.stretch / self.sd_at_mean).sum()
+
+        # Variation along the types' means leaves no residual, so the likelihood alone would trade
+        # the spread for platform noise. A weak gamma prior holds it near one where both fit.
+        self.prior_shape = objective.n_types + 1
+        self.relative_spread = (spread + _SPREAD_OFFSET) / (1 + _SPREAD_OFFSET)
+        self.value += self.prior_shape * (self.relative_spread - 1 - np.log(self.relative_spread))
 
     @cached_property
     def gradient(self) -> Array:
@@ -194,28 +195,30 @@ class _WideEvaluation(_Evaluation):
         by_platform = by_bias @ mean + by_technical @ self.type_bias
         by_platform += (y_ratio @ y_ratio + by_z @ (gap - z) / platform) / 2
         by_square = spread * by_weight + signature.mean_errors @ by_technical
-        by_square += platform * (signature.type_bias @ by_technical)
+        by_square += (
+            platform * SPREAD_PER_PLATFORM * (signature.covariances.variances @ by_technical)
+        )
         by_amount = signature.means @ (2 * platform * by_bias - by_z / self.sd_at_mean)
         by_amount += counting * (signature.magnitudes @ by_technical) + 2 * amounts * by_square
-        by_noise = by_platform, amounts**2 @ by_weight, by_technical @ self.level, by_tails
+        by_prior = self.prior_shape * (1 - 1 / self.relative_spread) / (1 + _SPREAD_OFFSET)
+        by_spread = amounts**2 @ by_weight + by_prior
+        by_noise = by_platform, by_spread, by_technical @ self.level, by_tails
         return np.concatenate([by_amount, by_noise])
-
-    def variance_parts(self) -> Array:
-        """The genes' variances for each unit of platform, spread and counting."""
-        return np.array([self.mean**2 + self.type_bias, self.biological, self.level])
 
     def information(self) -> Array:
         signature, n_types = self.signature, len(self.amounts)
         platform, spread, counting, tails = self.noise
-        own = signature.mean_errors + platform * signature.type_bias
-        own += spread * signature.covariances.variances
+        multiple = spread + platform * SPREAD_PER_PLATFORM
+        own = signature.mean_errors + multiple * signature.covariances.variances
         # The logarithm has already absorbed the way that the bias grows with the mean.
         by_amount = 2 * self.amounts[:, None] * own + counting * signature.magnitudes
+        parts = self.mean**2 + self.type_bias, self.biological, self.level
         variance = self.sd_at_mean**2
         # To first order, heavier tails are a wider normal plus a fourth Hermite polynomial.
         by_tails = 1 / (1 + 3 * tails)
-        slopes = np.vstack([by_amount, self.variance_parts(), by_tails * variance]) / variance
+        slopes = np.vstack([by_amount, *parts, by_tails * variance]) / variance
         information = slopes @ slopes.T / (2 + 2 * tails)
         information[:n_types, :n_types] += self.mean_information()
         information[-1, -1] += len(variance) * by_tails**2 / (1.5 + 10 * tails)
+        information[-3, -3] += self.prior_shape / (spread + _SPREAD_OFFSET) ** 2
         return information

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from .._typing import Array, Table
-from .covariance import Covariances, Diagonal, Full, check_fits_in_memory
+from .covariance import Covariances, Diagonal, Full, require_room_for_full
 from .genes import merge_repeats
 from .objective import Signature
 from .tables import column_names, listing, name_array, row_names
@@ -183,7 +183,7 @@ def _read_covariances(covariances: Any, types: Array, n_genes: int) -> Covarianc
     shape = (n_genes,) if np.ndim(covariances[0]) < 2 else (n_genes, n_genes)
     if len(shape) == 2:
         remedy = "Give variances of shape (n_types, n_genes), or fewer genes."
-        check_fits_in_memory(len(types) * n_genes**2, "Full covariances", remedy)
+        require_room_for_full(len(types), n_genes, remedy)
     arrays = [np.asarray(covariance, float) for covariance in covariances]
     for name, array in zip(types.tolist(), arrays, strict=True):
         if fault := _fault(array, shape):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from .._typing import Array
-from .objective import NOISE_LOWER, NOISE_UPPER, Objective
+from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_PER_PLATFORM, Objective
 
 _START_TAILS = 0.1
 
@@ -37,9 +37,8 @@ def with_noise(objective: Objective, amounts: Array, platform: bool = True) -> A
         return amounts
     signature, y, squares = objective.signature, objective.y, amounts**2
     mean, level = amounts @ signature.means, amounts @ signature.magnitudes
-    parts = np.array(
-        [mean**2 + squares @ signature.type_bias, squares @ signature.covariances.variances, level]
-    )
+    biological = squares @ signature.covariances.variances
+    parts = np.array([mean**2 + SPREAD_PER_PLATFORM * biological, biological, level])
     known = squares @ signature.mean_errors + objective.floor
     # Close to mean * log(y / mean), but bounded.
     residual = (y - mean) * 2 * level / (level + np.abs(y) + objective.floor**0.5)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import Bunch, check_random_state, check_scalar
 
 from ..convolution import Reference
-from ..convolution.covariance import check_fits_in_memory
+from ..convolution.covariance import require_room_for_full
 
 _N_FACTORS = 3
 
@@ -65,8 +65,8 @@ def make_convolution(
     check_scalar(platform_noise, "platform_noise", Real, min_val=0)
     for name, value in [("variation", variation), ("concentration", concentration)]:
         check_scalar(value, name, Real, min_val=0, include_boundaries="neither")
-    remedy = "Lower n_genes, or set correlation=0."
-    check_fits_in_memory(n_types * n_genes**2 * (correlation > 0), "Full covariances", remedy)
+    if correlation:
+        require_room_for_full(n_types, n_genes, "Lower n_genes, or set correlation=0.")
     random = check_random_state(random_state)
 
     means = random.lognormal(4, 0.7, n_genes) * random.lognormal(0, 0.5, (n_types, n_genes))

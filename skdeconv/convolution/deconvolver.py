@@ -62,8 +62,9 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         The standard deviation of the log bias that a platform gives all of a type's markers
         together. No sample can reveal it, so it widens the intervals of samples that show
         gene-wise bias. It does not move the estimates.
-    tol : float, default=1e-5
-        The distance from the optimum, in proportions, at which a fit stops.
+    tol : float or "auto", default="auto"
+        The distance from the optimum, in proportions, at which a fit stops. "auto" is 1e-4 with
+        ``fit_noise``, far below the statistical error, and 1e-7 without.
     max_evals : int, default=500
         The most evaluations of the likelihood from one start.
     random_state : int or RandomState, optional
@@ -104,7 +105,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         "cell_size": [StrOptions({"reference"}), HasMethods("keys"), None],
         "align_genes": ["boolean"],
         "marker_bias": [Interval(Real, 0, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="neither")],
+        "tol": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
         "max_evals": [Interval(Integral, 1, None, closed="left")],
         "random_state": ["random_state"],
         "n_jobs": [Integral, None],
@@ -122,7 +123,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         cell_size: str | Mapping[Any, float] | None = "reference",
         align_genes: bool = True,
         marker_bias: float = 0.2,
-        tol: float = 1e-5,
+        tol: float | str = "auto",
         max_evals: int = 500,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -197,7 +198,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         else:  # the reference's sizes cancel out, and their errors with them
             given = 1 if self.cell_size is None else read_sizes(self.cell_size, self.cell_types_)
             yields, errors = sizes.totals / given, 0 * sizes.errors
-        settings = Settings(self.fit_scale, self.fit_noise, self.tol, self.max_evals)
+        tol = (1e-4 if self.fit_noise else 1e-7) if isinstance(self.tol, str) else self.tol
+        settings = Settings(self.fit_scale, self.fit_noise, tol, self.max_evals)
         return Model(signature, settings, yields, errors, sizes.spreads, self.marker_bias)
 
     def predict(self, X: Table) -> Array:

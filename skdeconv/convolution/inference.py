@@ -16,8 +16,6 @@ from .solver import Optimum, Settings, descend, solve
 from .start import with_noise
 
 DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
-# The log-likelihood is flat at its maximum, so its value needs only a rough position.
-_PROFILE_TOL = 1e-4
 _PLATFORM_EVIDENCE = stats.chi2.isf(0.001, 2)
 
 
@@ -133,7 +131,7 @@ class Sample:
         while inner != end:
             outer = float(np.clip(inner + (step if end else -step), 0, 1))
             if excess(outer) > 0:
-                tolerance = 1e-3 * step if self.objective.fit_noise else 1e-8
+                tolerance = 3e-3 * step if self.objective.fit_noise else 1e-8
                 return brentq(excess, inner, outer, xtol=tolerance)
             inner, step = outer, 2 * step
         return end
@@ -171,7 +169,9 @@ class Sample:
         return max(2 * (found.value - self.best.value), 0.0)
 
     def _refit(self, start: Array, held: Array) -> Optimum:
-        found = descend(self.objective, start, replace(self.model.settings, tol=_PROFILE_TOL), held)
+        # The log-likelihood is flat at its maximum, so its value needs only a rough position.
+        settings = replace(self.model.settings, tol=np.sqrt(self.model.settings.tol) / 10)
+        found = descend(self.objective, start, settings, held)
         # Far beyond every critical value, the exact loss no longer matters.
         self.converged &= found.converged or found.value > self.best.value + 50
         return found

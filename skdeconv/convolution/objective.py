@@ -25,7 +25,7 @@ NOISE_UPPER = np.array([4.0, np.inf, np.inf, 2.0])
 # A gene that varies much from cell to cell also carries over less well between platforms.
 SPREAD_PER_PLATFORM = 0.3
 # Keeps the prior on the spread finite at zero, where a mean of very many cells puts it.
-_SPREAD_OFFSET = 0.01
+SPREAD_OFFSET = 0.01
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Objective:
     def __init__(self, signature: Signature, y: Array, *, fit_scale: bool, fit_noise: bool) -> None:
         self.signature, self.fit_scale, self.fit_noise = signature, fit_scale, fit_noise
         self.n_types, self.n_genes = signature.means.shape
-        self.n_parameters = self.n_types + len(NOISE_LOWER) * fit_noise
+        self.prior_shape = self.n_types + 1
         # In the reference's units the amounts sum to about one, whatever the sample's units.
         level = signature.magnitudes.mean() or 1.0
         self.unit = np.abs(y).mean() / level if fit_scale else 1.0
@@ -128,11 +128,19 @@ class _Evaluation:
         means = self.signature.means
         return self.covariance.solve(means) @ means.T
 
+    @property
+    def dispersion(self) -> float:
+        """How many times larger the residual is than the model expects, in variance."""
+        return max(self.distance / len(self.mean), 1.0)
+
     def information(self) -> Array:
-        """Fisher's information, with the variances' share taken as if genes were independent."""
+        """The curvature to expect of ``value / dispersion``: Fisher's information, if it fits.
+
+        The variances' share is taken as if the genes were independent.
+        """
         variances = self.signature.covariances.variances
         slopes = 2 * self.amounts[:, None] * variances / (self.weights @ variances)
-        return self.mean_information() + slopes @ slopes.T / 2
+        return self.mean_information() / self.dispersion + slopes @ slopes.T / 2
 
 
 class _WideEvaluation(_Evaluation):
@@ -168,8 +176,8 @@ class _WideEvaluation(_Evaluation):
 
         # Variation along the types' means leaves no residual, so the likelihood alone would trade
         # the spread for platform noise. A weak gamma prior holds it near one where both fit.
-        self.prior_shape = objective.n_types + 1
-        self.relative_spread = (spread + _SPREAD_OFFSET) / (1 + _SPREAD_OFFSET)
+        self.prior_shape = objective.prior_shape
+        self.relative_spread = (spread + SPREAD_OFFSET) / (1 + SPREAD_OFFSET)
         self.value += self.prior_shape * (self.relative_spread - 1 - np.log(self.relative_spread))
 
     @cached_property
@@ -200,7 +208,7 @@ class _WideEvaluation(_Evaluation):
         )
         by_amount = signature.means @ (2 * platform * by_bias - by_z / self.sd_at_mean)
         by_amount += counting * (signature.magnitudes @ by_technical) + 2 * amounts * by_square
-        by_prior = self.prior_shape * (1 - 1 / self.relative_spread) / (1 + _SPREAD_OFFSET)
+        by_prior = self.prior_shape * (1 - 1 / self.relative_spread) / (1 + SPREAD_OFFSET)
         by_spread = amounts**2 @ by_weight + by_prior
         by_noise = by_platform, by_spread, by_technical @ self.level, by_tails
         return np.concatenate([by_amount, by_noise])
@@ -218,7 +226,7 @@ class _WideEvaluation(_Evaluation):
         by_tails = 1 / (1 + 3 * tails)
         slopes = np.vstack([by_amount, *parts, by_tails * variance]) / variance
         information = slopes @ slopes.T / (2 + 2 * tails)
-        information[:n_types, :n_types] += self.mean_information()
+        information[:n_types, :n_types] += self.mean_information() / self.dispersion
         information[-1, -1] += len(variance) * by_tails**2 / (1.5 + 10 * tails)
-        information[-3, -3] += self.prior_shape / (spread + _SPREAD_OFFSET) ** 2
+        information[-3, -3] += self.prior_shape / (spread + SPREAD_OFFSET) ** 2
         return information

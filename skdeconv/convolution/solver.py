@@ -42,7 +42,7 @@ class Optimum:
 def solve(objective: Objective, settings: Settings) -> Optimum:
     """Find the best optimum, from several starts where the likelihood may have several."""
     best = descend(objective, first_start(objective), settings)
-    if best.converged and (objective.fit_noise or _is_sharp(objective, best)):
+    if best.converged and _is_sharp(objective, best):
         return best
     for start in other_starts(objective):
         found = descend(objective, start, settings)
@@ -59,8 +59,12 @@ def _is_sharp(objective: Objective, optimum: Optimum) -> bool:
     the means or a misfit that a larger variance could excuse.
     """
     n_genes = objective.n_genes
+    if n_genes <= 5 * objective.n_types:
+        return False
+    if objective.fit_noise:  # the fitted noise absorbs misfit, and the start is a robust fit
+        return True
     fits = objective.at(optimum.x).distance < n_genes + 4 * np.sqrt(2 * n_genes)
-    return fits and n_genes > 5 * objective.n_types and _largest_error(objective, optimum) < 0.03
+    return fits and _largest_error(objective, optimum) < 0.03
 
 
 def _largest_error(objective: Objective, optimum: "Optimum | _Round") -> float:
@@ -105,6 +109,8 @@ class _Round:
         self.lower = np.concatenate([np.zeros(n_types), NOISE_LOWER])[:size]
         self.upper = np.concatenate([np.full(n_types, np.inf), NOISE_UPPER])[:size]
 
+        # A gross misfit would otherwise give gradients too large for SLSQP's arithmetic.
+        self.dispersion = objective.at(x).dispersion
         self.root = np.linalg.cholesky(self._information()).T
         whitener = np.linalg.inv(self.root)
         self.errors = np.linalg.norm(whitener, axis=1)
@@ -125,10 +131,13 @@ class _Round:
     def _information(self) -> Array:
         """Fisher's information, plus enough to keep steps finite along flat directions."""
         n_types = self.objective.n_types
-        information = self.objective.at(self.x).information()
+        point = self.objective.at(self.x)
+        information = point.information()
         diagonal = information.diagonal()
         ridge = np.where(diagonal > 0, 1e-3 * diagonal, 1.0)
         ridge[:n_types] = 1e-12 * diagonal[:n_types] + self.x[:n_types].sum() ** -2
+        # A parameter pressed hard against its bound gets a smaller unit, for SLSQP's sake.
+        ridge += (point.gradient / self.dispersion) ** 2 / (100 * self.objective.n_genes)
         return information + np.diag(ridge)
 
     def run(self, tol: float, max_evals: int) -> Optimum:
@@ -145,7 +154,9 @@ class _Round:
             inequalities=(self.normals, self.slack),
         )
         x = self._parameters(found.x)
-        return Optimum(x, found.value, self.covariance, found.n_evals, found.converged)
+        return Optimum(
+            x, found.value * self.dispersion, self.covariance, found.n_evals, found.converged
+        )
 
     def is_local(self, x: Array) -> bool:
         return bool(np.linalg.norm(self.root @ (x - self.x)) < 2 * np.sqrt(self.objective.n_genes))
@@ -158,7 +169,7 @@ class _Round:
 
     def _evaluate(self, u: Array) -> tuple[float, Array]:
         value, gradient = self.objective(self._parameters(u))
-        return value, gradient @ self.basis
+        return value / self.dispersion, gradient @ self.basis / self.dispersion
 
     def _kkt_residual(self, u: Array, gradient: Array) -> float:
         """The length of the gradient that the touching constraints do not hold back."""

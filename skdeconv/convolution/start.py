@@ -4,24 +4,34 @@ import numpy as np
 from scipy.optimize import nnls
 
 from .._typing import Array
-from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_PER_PLATFORM, Objective
+from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_OFFSET, SPREAD_PER_PLATFORM, Objective
 
 _START_TAILS = 0.1
+# Squared residuals are capped at this many variances, so that outliers do not set the noise.
+_OUTLIER = 9
 
 
 def first_start(objective: Objective) -> Array:
     """Reweighted least squares, with the noise that its residuals show."""
     signature, y = objective.signature, objective.y
     amounts = np.full(objective.n_types, 1 / objective.n_types)
+    if not objective.fit_noise:
+        for _ in range(3):
+            variance = (amounts**2 + 1e-6) @ signature.covariances.variances
+            amounts = _least_squares(objective, y, variance)
+        return amounts
+
+    for _ in range(2):
+        # Counting y in the size keeps a gene far above its mean from taking over.
+        sizes = amounts @ signature.magnitudes + np.abs(y)
+        amounts = _least_squares(objective, y, (sizes + 0.01 * sizes.mean()) ** 2)
+    noise = None
     for _ in range(3):
-        if objective.fit_noise:
-            # Counting y in the size keeps a gene far above its mean from taking over.
-            sizes = amounts @ signature.magnitudes + np.abs(y)
-            sd = sizes + 0.01 * sizes.mean()
-        else:
-            sd = np.sqrt((amounts**2 + 1e-6) @ signature.covariances.variances)
-        amounts = _least_squares(objective, (signature.means / sd).T, y / sd)
-    return with_noise(objective, amounts)
+        fit = _Residuals(objective, amounts)
+        noise = fit.refine(fit.guess() if noise is None else noise)
+        variance = fit.variance(noise) + fit.residual**2 / _OUTLIER
+        amounts = _least_squares(objective, fit.mean + fit.residual, variance)
+    return _join(amounts, _Residuals(objective, amounts).refine(noise))
 
 
 def other_starts(objective: Objective) -> list[Array]:
@@ -32,27 +42,60 @@ def other_starts(objective: Objective) -> list[Array]:
 
 
 def with_noise(objective: Objective, amounts: Array, platform: bool = True) -> Array:
-    """Complete amounts to a parameter vector, by a gamma regression of the squared residuals."""
+    """Complete amounts to a parameter vector, with or without platform bias."""
     if not objective.fit_noise:
         return amounts
-    signature, y, squares = objective.signature, objective.y, amounts**2
-    mean, level = amounts @ signature.means, amounts @ signature.magnitudes
-    biological = squares @ signature.covariances.variances
-    parts = np.array([mean**2 + SPREAD_PER_PLATFORM * biological, biological, level])
-    known = squares @ signature.mean_errors + objective.floor
-    # Close to mean * log(y / mean), but bounded.
-    residual = (y - mean) * 2 * level / (level + np.abs(y) + objective.floor**0.5)
-    variance = known + parts[0] * np.median(residual**2 / (parts[0] + objective.floor))
-    parts[0] *= platform
-    for _ in range(3):
-        excess = np.minimum(residual**2 / variance, 16) - known / variance
-        components = _nonnegative((parts / variance).T, excess)
-        variance = known + components @ parts
-    noise = np.clip([*components, _START_TAILS], NOISE_LOWER, NOISE_UPPER)
-    return np.concatenate([amounts, noise])
+    fit = _Residuals(objective, amounts)
+    noise = fit.guess()
+    if not platform:
+        fit.parts[0] = 0
+        noise = fit.refine(noise + np.array([0, 1, 0]))
+    return _join(amounts, fit.refine(fit.refine(noise)))
 
 
-def _least_squares(objective: Objective, design: Array, target: Array) -> Array:
+def _join(amounts: Array, noise: Array) -> Array:
+    return np.concatenate([amounts, np.clip([*noise, _START_TAILS], NOISE_LOWER, NOISE_UPPER)])
+
+
+class _Residuals:
+    """What given amounts leave unexplained, and the (platform, spread, counting) that suit it."""
+
+    def __init__(self, objective: Objective, amounts: Array) -> None:
+        signature, y, squares = objective.signature, objective.y, amounts**2
+        self.objective = objective
+        self.mean, level = amounts @ signature.means, amounts @ signature.magnitudes
+        biological = squares @ signature.covariances.variances
+        self.parts = np.array([self.mean**2 + SPREAD_PER_PLATFORM * biological, biological, level])
+        self.known = squares @ signature.mean_errors + objective.floor
+        # Close to mean * log(y / mean), but finite for any y.
+        size, least = np.abs(y), np.sqrt(self.known)
+        middle = (level + size + 4 * np.sqrt((level + least) * (size + least))) / 6
+        self.residual = (y - self.mean) * (level + least) / (middle + least / 3)
+
+    def variance(self, noise: Array) -> Array:
+        return self.known + noise @ self.parts
+
+    def guess(self) -> Array:
+        """Put the typical residual down to platform bias, and a fifth as much to spread."""
+        squares = np.minimum(self.residual**2 / (self.parts[0] + self.objective.floor), 4)
+        platform = np.sqrt(squares).mean() ** 2
+        relative_spread = (self.parts[1] / (self.parts[0] + self.objective.floor)).mean()
+        return np.array([platform, min(0.2 * platform / (relative_spread + 1e-300), 1), 0])
+
+    def refine(self, noise: Array) -> Array:
+        """One scoring step of a gamma regression of the squared residuals, under the prior."""
+        variance = self.variance(noise)
+        excess = np.minimum(self.residual**2 / variance, _OUTLIER) - self.known / variance
+        shifted = noise[1] + SPREAD_OFFSET
+        weight = np.sqrt(2 * self.objective.prior_shape) / shifted
+        favoured = noise[1] + shifted * (1 - min(shifted / (1 + SPREAD_OFFSET), 1.5))
+        design = np.vstack([(self.parts / variance).T, [0, weight, 0]])
+        return _nonnegative(design, np.append(excess, weight * favoured))
+
+
+def _least_squares(objective: Objective, y: Array, variance: Array) -> Array:
+    sd = np.sqrt(variance)
+    design, target = (objective.signature.means / sd).T, y / sd
     if not objective.fit_scale:
         weight = 1e3 * np.linalg.norm(design) + 1
         design = np.vstack([design, np.full(objective.n_types, weight)])
@@ -64,5 +107,5 @@ def _least_squares(objective: Objective, design: Array, target: Array) -> Array:
 
 
 def _nonnegative(design: Array, target: Array) -> Array:
-    norms = np.linalg.norm(design, axis=0) + 1e-300
+    norms = np.sqrt(np.einsum("ij,ij->j", design, design)) + 1e-300
     return nnls(design / norms, target, maxiter=100 * len(norms))[0] / norms

@@ -13,6 +13,7 @@ from .markers import confounded_types, select_markers
 from .moments import Cells, Moments, summarise
 from .objective import Signature
 from .reference import Reference, Sizes
+from .screening import is_log_normalised
 from .shrinkage import choose_structure, estimate_covariances
 from .tables import Expression, listing, read_labels
 
@@ -136,7 +137,7 @@ def _signature(
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
         values = cells.dense(rows, markers) * moments.row_scales[rows, None]
         # An order set by content, so that the held-out rows do not depend on the table's order.
-        order = np.argsort(np.nansum(values, axis=1), kind="stable")
+        order = np.argsort(np.nansum(np.sqrt(np.abs(values)), axis=1), kind="stable")
         depth = (depths * moments.row_scales)[rows[order], None]
         depth /= depth.mean()
         shapes.append(np.nan_to_num(values[order] - depth * mean) / np.sqrt(depth))
@@ -170,14 +171,8 @@ def _check_rows(table: Expression, depths: Array, types: Array, cell_types: Arra
 
 
 def _refuse_log_normalised(cells: Cells) -> None:
-    """Recognise log1p of depth-normalised counts: undoing it gives every row the same total."""
-    values = np.nan_to_num(cells.dense(np.arange(min(cells.n_rows, 20)), np.arange(cells.n_genes)))
-    values = values[values.any(axis=1)]
-    if len(values) < 3 or cells.n_genes < 50 or values.min() < 0 or not 2 < values.max() < 30:
-        return
-    totals = [np.expm1(values * np.log(base)).sum(axis=1) for base in (np.e, 2, 10)]
-    varies = [np.ptp(t) > 1e-3 * t.max() for t in (values.sum(axis=1), *totals)]
-    if varies[0] and not all(varies[1:]):
+    first = cells.dense(np.arange(min(cells.n_rows, 20)), np.arange(cells.n_genes))
+    if is_log_normalised(np.nan_to_num(first)):
         raise ValueError(
             "X is on a log scale (normalised, then log1p), but RNA mixes on a linear one. Pass "
             "raw counts, which also hold the cell sizes."

@@ -9,11 +9,8 @@ from scipy.sparse import issparse
 from .._typing import Array
 from .atlas import Atlas
 from .genes import gene_keys, match_genes, naming_scheme
+from .screening import is_logged_sample, unexplained_share
 from .tables import Expression, listing
-
-# No logarithm of expression exceeds this: 2**30 is a billion.
-_LARGEST_LOG = 30
-_LEAST_GENES_FOR_SCALE_CHECK = 50
 
 
 def can_match(ours: Array | None, theirs: Array | None) -> bool:
@@ -82,10 +79,9 @@ class Bulk:
         at = np.searchsorted(self.shared, self.atlas.markers[self.found])
         means = self.atlas.means[:, self.shared]
         values, logged = np.empty((self.cells.n_rows, len(at))), []
-        scale_check = _ScaleCheck(means)
         for i, sample in enumerate(self):
             values[i] = sample[at]
-            if scale_check.is_logarithmic(sample):
+            if is_logged_sample(sample, means):
                 logged.append(i)
 
         if logged:
@@ -96,6 +92,11 @@ class Bulk:
             )
         rows = self._usable_rows(values)
         return values[rows], rows
+
+    def unexplained(self) -> Array:
+        """The share of each sample's signal that no mixture of the types reproduces."""
+        means = self.atlas.means[:, self.shared]
+        return np.array([unexplained_share(sample, means) for sample in self])
 
     def _usable_rows(self, values: Array) -> Array:
         is_sparse = issparse(self.table.values)
@@ -132,32 +133,3 @@ class Bulk:
                 f"{message} The reference has {our_scheme} and X has {their_scheme}: convert one."
             )
         return message
-
-
-class _ScaleCheck:
-    """Tells a logged sample by its small, fractional values and its flattened top genes."""
-
-    def __init__(self, means: Array) -> None:
-        self.expressed = np.isfinite(means).all(axis=0) & means.any(axis=0)
-        self.profiles = means[:, self.expressed]
-
-    def is_logarithmic(self, sample: Array) -> bool:
-        if not 2 < np.fmax.reduce(sample) < _LARGEST_LOG:
-            return False
-        values = sample[self.expressed]
-        measured = np.isfinite(values)
-        values = values[measured]
-        if len(values) < _LEAST_GENES_FOR_SCALE_CHECK or (values == values.round()).all():
-            return False
-        profiles = self.profiles[:, measured]
-        if (profiles < 0).any():
-            return False
-        shares = profiles / (profiles.sum(axis=1, keepdims=True) + 1e-300)
-        flattest = min(_steepness(profile) for profile in (*shares, shares.mean(axis=0)))
-        return flattest > 1 and _steepness(values - min(values.min(), 0)) < 0.45 * flattest
-
-
-def _steepness(values: Array) -> float:
-    """How far the top genes stand above the upper quartile, on a log scale and in any units."""
-    upper, top = np.quantile(values, [0.75, 0.99])
-    return np.log(top / upper) if upper > 0 else np.inf

@@ -21,7 +21,7 @@ from .._parallel import single_threaded_blas
 from .._typing import Array, Table
 from .atlas import atlas_from_reference, atlas_from_rows
 from .bulk import Bulk, can_match, check_positions
-from .inference import DIAGNOSTICS, Model, Sample, analyse, unexplained_share
+from .inference import DIAGNOSTICS, Model, Sample, analyse
 from .reference import Reference, read_sizes
 from .scoring import read_proportions, scoring_mixtures
 from .solver import Settings
@@ -200,7 +200,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             yields, errors = sizes.totals / given, 0 * sizes.errors
         tol = (1e-4 if self.fit_noise else 1e-7) if isinstance(self.tol, str) else self.tol
         settings = Settings(self.fit_scale, self.fit_noise, tol, self.max_evals)
-        return Model(signature, settings, yields, errors, sizes.spreads, self.marker_bias)
+        selected = len(self.markers_) < self._atlas.means.any(axis=0).sum()
+        return Model(signature, settings, yields, errors, sizes.spreads, self.marker_bias, selected)
 
     def predict(self, X: Table) -> Array:
         """Estimate each sample's proportions.
@@ -288,18 +289,14 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
               and always where noise is fitted.
             - ``r2``: the share of the markers' variance explained, on a log-like scale.
             - ``noise``: the standard deviation of the genes' log platform bias.
-            - ``unexplained``: the share of the signal, on all shared genes, above the fitted
-              mixture. It rises when the sample has a type that the reference lacks.
+            - ``unexplained``: the share of the signal, on all shared genes, that no mixture
+              reproduces. It rises when the sample has a type that the reference lacks.
         """
         bulk = self._read(X)
-        values, amounts = np.hsplit(self._map(bulk, Sample.diagnostics), [len(DIAGNOSTICS)])
-        report = Bunch(**dict(zip(DIAGNOSTICS, values.T, strict=True)))
+        report = Bunch(**dict(zip(DIAGNOSTICS, self._map(bulk, Sample.diagnostics).T, strict=True)))
         report.converged = report.converged == 1
         report.n_markers = np.nan_to_num(report.n_markers).astype(int)
-        means = self._atlas.means[:, bulk.shared]
-        report.unexplained = np.array(
-            [unexplained_share(y, fitted @ means) for y, fitted in zip(bulk, amounts, strict=True)]
-        )
+        report.unexplained = bulk.unexplained()
         return report
 
     def score(self, X: Table, y: Any) -> float:
@@ -344,7 +341,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
                 validate_data(self, X, reset=False, skip_check_array=True)
             check_positions(table, self._columns, self.n_features_in_)
             columns = self._columns
-        return Bulk(table, columns, self._atlas, len(self.cell_types_) - 1 + self.fit_scale)
+        n_unknowns = len(self.cell_types_) - 1 + self._model.settings.fit_scale
+        return Bulk(table, columns, self._atlas, n_unknowns)
 
     def _map(self, bulk: Bulk, task: Callable[[Sample], Array]) -> Array:
         """Fit each sample by itself, and collect what ``task`` makes of it."""

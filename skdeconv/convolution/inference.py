@@ -29,6 +29,7 @@ class Model:
     size_errors: Array
     size_spreads: Array
     marker_bias: float
+    selected: bool  # whether the markers were picked from more genes, by the same rows
 
 
 def analyse(
@@ -66,7 +67,7 @@ class Sample:
         return weighted / weighted.sum()
 
     def diagnostics(self) -> Array:
-        """The values of ``DIAGNOSTICS``, then the amounts in the sample's own units."""
+        """The values of ``DIAGNOSTICS``."""
         objective, point = self.objective, self.objective.at(self.best.x)
         values = [
             self.converged,
@@ -76,7 +77,7 @@ class Sample:
             _variance_explained(objective.y, point.mean),
             np.sqrt(self.best.x[self.n_types]) if objective.fit_noise else 0.0,
         ]
-        return np.concatenate([values, objective.unit * self.amounts])
+        return np.array(values)
 
     def profiles(self, signature: Signature, markers: Array) -> Array:
         """Each type's most probable expression on ``signature``, of which we saw ``markers``."""
@@ -88,7 +89,8 @@ class Sample:
 
     def absence(self) -> Array:
         """Each type's likelihood-ratio statistic for being absent, and its p-value."""
-        statistics = np.array([self._deviance(j, 0.0) for j in range(self.n_types)])
+        null = np.minimum(self._leaks(), self.proportions())
+        statistics = np.array([self._deviance(j, share) for j, share in enumerate(null)])
         if self.objective.fit_noise:
             tails = stats.f.sf(
                 self._degrees * np.expm1(statistics / self._n_genes), 1, self._degrees
@@ -105,7 +107,25 @@ class Sample:
             ratio = stats.f.ppf(level, 1, self._degrees) / self._degrees
             critical = self._n_genes * np.log1p(ratio)
         bounds = [[self._bound(j, end, critical) for j in range(self.n_types)] for end in (0, 1)]
-        return self._widen(np.array(bounds), stats.norm.isf((1 - level) / 2))
+        lower, upper = self._widen(np.array(bounds), stats.norm.isf((1 - level) / 2))
+        return np.array([np.clip(bounds[0] - self._leaks(), 0, lower), upper])
+
+    def _leaks(self) -> Array:
+        """The share that each type can seem to have when it is absent.
+
+        A marker is picked where the other types happened to be low, so they are really higher,
+        and that passes for the marked type. This is the effect of one standard error.
+        """
+        if not (self.model.selected and self.objective.fit_noise):
+            return np.zeros(self.n_types)
+        signature, point = self.objective.signature, self.objective.at(self.best.x)
+        errors = self.amounts[:, None] ** 2 * signature.mean_errors
+        shares = signature.means / signature.magnitudes.sum(axis=1, keepdims=True)
+        marks = shares.argmax(axis=0) == np.arange(self.n_types)[:, None]
+        shifts = marks * np.sqrt(np.maximum(errors.sum(axis=0) - errors, 0))
+        covariance = self.best.covariance[: self.n_types, : self.n_types]
+        gains = (point.covariance.solve(shifts) @ signature.means.T @ covariance).diagonal()
+        return np.clip(gains * self.model.yields / (self.amounts @ self.model.yields), 0, 1)
 
     @property
     def _n_genes(self) -> int:
@@ -208,11 +228,3 @@ def _variance_explained(y: Array, mean: Array) -> float:
     knee = 0.1 * np.median(np.abs(y[y != 0]))
     observed, fitted = np.arcsinh(y / knee), np.arcsinh(mean / knee)
     return float(1 - ((observed - fitted) ** 2).mean() / (observed.var() + 1e-300))
-
-
-def unexplained_share(y: Array, mean: Array) -> float:
-    """The share of a sample's signal that lies above the fitted mixture."""
-    excess = y - mean
-    measured = ~np.isnan(excess)
-    total = np.abs(y[measured]).sum()
-    return float(np.maximum(excess[measured], 0).sum() / total) if total else np.nan

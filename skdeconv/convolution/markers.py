@@ -1,11 +1,11 @@
 """Chooses the genes that tell the cell types apart, and finds the types that none does."""
 
 import numpy as np
-from scipy.optimize import nnls
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import norm
 
 from .._typing import Array
+from .least_squares import nonnegative_fit
 
 # Background and unlisted cell types swamp a gene far below the average expression.
 _BACKGROUND = 0.5
@@ -60,12 +60,7 @@ def confounded_types(
     for j in range(len(means)):
         others = np.flatnonzero(np.arange(len(means)) != j)
         sd = np.sqrt(errors[j] + errors[others].mean(axis=0))
-        design, target = (means[others] / sd).T, means[j] / sd
-        if not free_scale:
-            weight = 1e3 * np.linalg.norm(design)
-            design = np.vstack([design, np.full(len(others), weight)])
-            target = np.append(target, weight)
-        mix = nnls(design, target, maxiter=100 * len(means))[0]
+        mix = nonnegative_fit(means[others], means[j], sd, not free_scale)
         gaps = (means[j] - mix @ means[others]) / np.sqrt(errors[j] + mix**2 @ errors[others])
         if np.abs(gaps).max() < critical:
             shares = mix * levels[others].sum(axis=1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe
 from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_random_state, check_scalar
 
@@ -68,16 +69,15 @@ def make_pseudobulk(
 
     genes, merge = merge_repeats(table.genes)
     assert genes is not None
-    backend = nw.get_native_namespace(nw.from_native(X[:0] if merge is None else X.iloc[:0, :1]))
-    is_pandas = table.rows is not None
-    return (
-        _frame(bulk if merge is None else bulk @ merge.T, genes.tolist(), backend),
-        _frame(proportions, [t if is_pandas else str(t) for t in cell_types.tolist()], backend),
-    )
+    bulk = bulk if merge is None else bulk @ merge.T
+    return _frame_like(X, bulk, genes), _frame_like(X, proportions, cell_types)
 
 
-def _frame(values: Array, names: list[Any], backend: Any) -> Table:
-    return nw.from_numpy(values, schema=names, backend=backend).to_native()
+def _frame_like(X: Table, values: Array, names: Array) -> Table:
+    if is_pandas_like_dataframe(X):  # narwhals takes only text names, and ids may be integers
+        return type(X)(values, columns=names.tolist())
+    backend = nw.get_native_namespace(X)
+    return nw.from_numpy(values, schema=list(map(str, names)), backend=backend).to_native()
 
 
 def draw_cells(

@@ -1,9 +1,9 @@
 """Starting points close enough to the optimum for a few quasi-Newton steps to finish."""
 
 import numpy as np
-from scipy.optimize import nnls
 
 from .._typing import Array
+from .least_squares import nonnegative_fit
 from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_OFFSET, SPREAD_PER_PLATFORM, Objective
 
 _START_TAILS = 0.1
@@ -25,13 +25,14 @@ def first_start(objective: Objective) -> Array:
         # Counting y in the size keeps a gene far above its mean from taking over.
         sizes = amounts @ signature.magnitudes + np.abs(y)
         amounts = _least_squares(objective, y, (sizes + 0.01 * sizes.mean()) ** 2)
-    noise = None
+    fit = _Residuals(objective, amounts)
+    noise = fit.refine(fit.guess())
     for _ in range(3):
-        fit = _Residuals(objective, amounts)
-        noise = fit.refine(fit.guess() if noise is None else noise)
         variance = fit.variance(noise) + fit.residual**2 / _OUTLIER
         amounts = _least_squares(objective, fit.mean + fit.residual, variance)
-    return _join(amounts, _Residuals(objective, amounts).refine(noise))
+        fit = _Residuals(objective, amounts)
+        noise = fit.refine(noise)
+    return _join(amounts, noise)
 
 
 def other_starts(objective: Objective) -> list[Array]:
@@ -89,23 +90,13 @@ class _Residuals:
         shifted = noise[1] + SPREAD_OFFSET
         weight = np.sqrt(2 * self.objective.prior_shape) / shifted
         favoured = noise[1] + shifted * (1 - min(shifted / (1 + SPREAD_OFFSET), 1.5))
-        design = np.vstack([(self.parts / variance).T, [0, weight, 0]])
-        return _nonnegative(design, np.append(excess, weight * favoured))
+        rows = np.column_stack([self.parts / variance, [0, weight, 0]])
+        return nonnegative_fit(rows, np.append(excess, weight * favoured), 1.0)
 
 
 def _least_squares(objective: Objective, y: Array, variance: Array) -> Array:
-    sd = np.sqrt(variance)
-    design, target = (objective.signature.means / sd).T, y / sd
-    if not objective.fit_scale:
-        weight = 1e3 * np.linalg.norm(design) + 1
-        design = np.vstack([design, np.full(objective.n_types, weight)])
-        target = np.append(target, weight)
-    amounts = _nonnegative(design, target)
+    means = objective.signature.means
+    amounts = nonnegative_fit(means, y, np.sqrt(variance), not objective.fit_scale)
     if amounts.sum() < 1e-3:
         return np.full(objective.n_types, 1 / objective.n_types)
     return amounts if objective.fit_scale else amounts / amounts.sum()
-
-
-def _nonnegative(design: Array, target: Array) -> Array:
-    norms = np.sqrt(np.einsum("ij,ij->j", design, design)) + 1e-300
-    return nnls(design / norms, target, maxiter=100 * len(norms))[0] / norms

@@ -1,0 +1,139 @@
+"""Time the deconvolver beside its peers, and measure its memory on a cell atlas.
+
+    python bulk_speed.py DATA_FOLDER [--only exact predict jobs atlas]
+
+DATA_FOLDER holds pbmc_finotello/ and blood_newman/, as for bulk_accuracy.py. Run it on an idle
+machine. The atlas part needs 4 GB of memory.
+"""
+
+import argparse
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from bulk_accuracy import nu_svr, read_folds
+from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
+
+from skdeconv import ConvolutionDeconvolver
+from skdeconv.datasets import make_convolution
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def scipy_slsqp(y, means, covariances):
+    """The exact model from the uniform start; value and gradient share one Cholesky factor."""
+    n_types, n_genes = means.shape
+    flat = covariances.reshape(n_types, -1)
+
+    def objective(p):
+        factor = cho_factor((p**2 @ flat).reshape(n_genes, -1), lower=True, check_finite=False)
+        residual = y - p @ means
+        pull = cho_solve(factor, residual, check_finite=False)
+        inverse = np.tril(lapack.dpotri(factor[0], lower=True)[0])
+        excess = inverse + np.tril(inverse, -1).T - np.outer(pull, pull)
+        value = np.log(factor[0].diagonal()).sum() + residual @ pull / 2
+        return value, p * (flat @ excess.ravel()) - means @ pull
+
+    return minimize(
+        objective,
+        np.full(n_types, 1 / n_types),
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, 1)] * n_types,
+        constraints={"type": "eq", "fun": lambda p: p.sum() - 1, "jac": np.ones_like},
+    ).x
+
+
+def exact(folder):
+    data = make_convolution(n_samples=30, n_genes=500, n_types=10, random_state=0)
+    model = ConvolutionDeconvolver(data.reference, fit_scale=False, fit_noise=False).fit()
+    means, covariances = data.reference.means, data.reference.covariances
+    ours, estimates = timed(model.predict, data.bulk)
+    theirs, peer = timed(lambda: [scipy_slsqp(y, means, covariances) for y in data.bulk])
+    print(
+        f"Exact model, 500 genes, 10 types: {ours / 30 * 1e3:.0f} ms a sample, SciPy's SLSQP "
+        f"{theirs / 30 * 1e3:.0f} ms: {theirs / ours:.1f} times faster. "
+        f"Largest difference {np.abs(estimates - peer).max():.1e}."
+    )
+
+
+def thousand_samples(folder, name):
+    """A fitted model, and 1,000 random blends of pairs of a data set's real samples."""
+    cells, labels, bulk, _ = next(read_folds(folder / name))
+    random = np.random.default_rng(0)
+    first, second = bulk.to_numpy()[random.integers(len(bulk), size=(2, 1000))]
+    samples = first + random.random((1000, 1)) * (second - first)
+    return ConvolutionDeconvolver().fit(cells.to_numpy(), labels), samples
+
+
+def predict(folder):
+    for name in ("pbmc_finotello", "blood_newman"):
+        model, samples = thousand_samples(folder, name)
+        ours, _ = timed(model.predict, samples)
+        # The peer takes each sample by itself, so a tenth of them gives its time.
+        theirs = 10 * timed(nu_svr, model.reference_, samples[:100, model.markers_])[0]
+        print(
+            f"Default predict, 1,000 samples, {len(model.markers_)} markers of {name}: "
+            f"{ours:.1f} s, nu-SVR {theirs:.0f} s: {theirs / ours:.1f} times faster."
+        )
+
+
+def jobs(folder):
+    model, samples = thousand_samples(folder, "blood_newman")
+    one = min(timed(model.predict, samples)[0] for _ in range(2))
+    cold, *warm = (timed(model.set_params(n_jobs=2).predict, samples)[0] for _ in range(3))
+    print(
+        f"Two jobs, 1,000 samples: {min(warm):.1f} s against {one:.1f} s, {one / min(warm):.2f} "
+        f"times faster; {one / cold:.2f} on the call that starts the workers."
+    )
+
+
+def simulate_atlas(n_cells=200_000, n_genes=20_000, n_types=10, spacing=20):
+    """Sparse counts with one gene in every ``spacing`` filled, made without a larger array."""
+    random = np.random.default_rng(0)
+    types = random.integers(n_types, size=n_cells)
+    rates = random.lognormal(0, 1, (n_types, n_genes))
+    starts = np.arange(0, n_genes, spacing, dtype=np.int32)
+    genes = random.integers(spacing, size=(n_cells, len(starts)), dtype=np.int32)
+    genes += starts
+    counts = np.empty(genes.shape, np.float32)
+    for rows in np.array_split(np.arange(n_cells), 100):
+        counts[rows] = 1 + random.poisson(rates[types[rows, None], genes[rows]])
+    pointers = np.arange(0, genes.size + 1, len(starts), dtype=np.int32)
+    return csr_array((counts.ravel(), genes.ravel(), pointers), (n_cells, n_genes)), types
+
+
+def atlas(folder):
+    cells, types = simulate_atlas()
+    size = cells.data.nbytes + cells.indices.nbytes + cells.indptr.nbytes
+    tracemalloc.start()
+    seconds, _ = timed(ConvolutionDeconvolver().fit, cells, types)
+    extra = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(
+        f"Default fit, 200,000 × 20,000, 5% filled ({size / 1e9:.1f} GB): {seconds:.0f} s. Peak "
+        f"memory, the matrix included, {(size + extra) / size:.2f} times the matrix."
+    )
+
+
+def main():
+    parts = {part.__name__: part for part in (exact, predict, jobs, atlas)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    with threadpool_limits(1):
+        for name in arguments.only:
+            parts[name](arguments.data)
+
+
+if __name__ == "__main__":
+    main()

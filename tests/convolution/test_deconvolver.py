@@ -1,0 +1,164 @@
+import pickle
+
+import joblib
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from dask.distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from skdeconv import ConvolutionDeconvolver, make_pseudobulk
+from skdeconv.datasets import make_convolution
+
+
+def rmse(estimates, truth):
+    return np.sqrt(np.mean((np.asarray(estimates) - np.asarray(truth)) ** 2))
+
+
+def least_squares(means, bulk):
+    amounts = np.array([nnls(means.T, y)[0] for y in np.asarray(bulk)])
+    return amounts / amounts.sum(axis=1, keepdims=True)
+
+
+# The checks' tables are random, so these warnings about them are right.
+@pytest.mark.filterwarnings("ignore:The markers cannot tell", "ignore:Rows .* are empty")
+@pytest.mark.filterwarnings("ignore:Sample .* Its results are NaN", "ignore:Cell type .* one row")
+@parametrize_with_checks(
+    [ConvolutionDeconvolver(), ConvolutionDeconvolver(fit_scale=False, fit_noise=False)]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_recovers_cell_fractions_across_platforms(study):
+    peer = least_squares(study.cells.groupby(study.labels).mean().to_numpy(), study.bulk)
+    assert rmse(study.clean, study.truth) < min(0.02, rmse(peer, study.truth))
+
+
+def test_covariances_pay_where_genes_are_strongly_correlated():
+    data = make_convolution(40, correlation=0.9, random_state=0)
+    model = ConvolutionDeconvolver().fit(data.cells, data.labels)
+    peer = least_squares(model.reference_.means, data.bulk)
+    assert rmse(model.predict(data.bulk), data.proportions) < 0.6 * rmse(peer, data.proportions)
+
+
+def test_a_few_wild_markers_hardly_matter(study):
+    bulk, markers = study.bulk.copy(), study.model.reference_.genes
+    bulk[markers[:4]] *= 300
+    bulk[markers[4:8]] = 0.0
+    assert_allclose(study.model.predict(bulk), study.clean, atol=0.025)
+
+
+def test_a_sample_depends_on_neither_its_units_nor_its_neighbours(study):
+    bulk = study.bulk.mask(np.random.default_rng(0).random(study.bulk.shape) < 0.2)
+    together = study.model.predict(bulk)
+    assert_allclose(study.model.predict(bulk[::-1])[::-1], together, atol=1e-12)
+    assert_allclose(study.model.predict(bulk[2:3]), together[2:3], atol=1e-12)
+    rescaled = bulk.mul([1e-9, 1e-3, 1, 7, 1e4, 1e12], axis=0)
+    assert_allclose(study.model.predict(rescaled), together, atol=1e-8)
+    assert_array_equal(pickle.loads(pickle.dumps(study.model)).predict(bulk), together)
+
+
+@pytest.mark.parametrize("covariance", ["auto", "low_rank"])
+def test_the_order_and_units_of_the_reference_do_not_matter(study, covariance):
+    model = ConvolutionDeconvolver(covariance=covariance)
+    expected = model.fit(study.cells, study.labels).predict(study.bulk)
+    cells = study.cells.sample(frac=1, random_state=0).sample(frac=1, axis=1, random_state=0)
+    model.fit(cells / 1024, study.labels[cells.index])
+    assert_allclose(model.predict(study.bulk), expected, atol=1e-6)
+
+
+def test_cell_size_sets_what_is_counted(study):
+    def predict(cell_size):
+        model = ConvolutionDeconvolver(cell_size=cell_size)
+        return model.fit(study.cells, study.labels).predict(study.bulk)
+
+    rna = study.truth.to_numpy() * [1, 2, 4]
+    assert_allclose(predict(None), rna / rna.sum(axis=1, keepdims=True), atol=0.04)
+    assert_allclose(predict({"T": 4, "B": 1, "NK": 2, "other": 9}), study.truth, atol=0.04)
+    assert_allclose(predict(pd.Series({"T": 5, "B": 5, "NK": 5})), predict(None))
+    with pytest.raises(ValueError, match="No cell size is given for 'NK'"):
+        predict({"T": 4, "B": 1})
+
+
+def test_transform_names_its_columns_and_keeps_the_rows(study):
+    model = clone(study.model).set_output(transform="pandas").fit(study.cells, study.labels)
+    expected = pd.DataFrame(study.clean, study.bulk.index, ["B", "NK", "T"])
+    pd.testing.assert_frame_equal(model.transform(study.bulk), expected, check_column_type=False)
+
+
+def test_score_against_proportions(study):
+    expected = -rmse(study.clean, study.truth)
+    for truth in (study.truth, study.truth[["T", "B", "NK"]], study.truth.to_numpy()):
+        assert study.model.score(study.bulk, truth) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="percentages"):
+        study.model.score(study.bulk, 100 * study.truth)
+
+
+@pytest.mark.parametrize("cell_size", ["reference", None])
+def test_score_on_labelled_cells(study, cell_size):
+    model = ConvolutionDeconvolver(cell_size=cell_size).fit(study.cells[::2], study.labels[::2])
+    cells, labels = study.cells[1::2], study.labels[1::2]
+    assert -0.02 < model.score(cells, labels) == model.score(cells, labels) < 0
+    assert model.score(cells, labels[::-1]) < -0.2
+    with pytest.raises(ValueError, match="did not see: 'X'"):
+        model.score(cells, np.where(labels == "B", "X", labels))
+
+
+def test_a_search_over_donors_prefers_enough_markers(study):
+    search = GridSearchCV(
+        ConvolutionDeconvolver(), {"n_markers": [1, 30]}, cv=StratifiedGroupKFold(2)
+    )
+    search.fit(study.cells, study.labels, groups=np.arange(240) % 4)
+    assert search.best_params_ == {"n_markers": 30}
+
+
+def test_results_do_not_depend_on_n_jobs(study):
+    model = clone(study.model).set_params(n_jobs=2).fit(study.cells, study.labels)
+    assert_array_equal(model.predict(study.bulk), study.clean)
+
+
+def test_runs_unchanged_on_a_dask_cluster(study):
+    model = clone(study.model).set_params(n_jobs=-1).fit(study.cells, study.labels)
+    search = GridSearchCV(ConvolutionDeconvolver(), {"n_markers": [5, 30]}, cv=StratifiedKFold(2))
+    expected = clone(search).fit(study.cells, study.labels).cv_results_["mean_test_score"]
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with (
+        LocalCluster(host="127.0.0.1", **options) as cluster,
+        Client(cluster) as client,
+        joblib.parallel_config(backend="dask"),
+    ):
+        assert_array_equal(model.predict(study.bulk), study.clean)
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 0
+        search.set_params(n_jobs=-1).fit(study.cells, study.labels)
+    assert_array_equal(search.cv_results_["mean_test_score"], expected)
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_progress_bars(study, capsys, verbose):
+    ConvolutionDeconvolver(verbose=verbose).fit(study.cells, study.labels).predict(study.bulk)
+    shown = capsys.readouterr().err
+    assert ("3/3" in shown, "6/6" in shown) == (verbose, verbose)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_pseudobulk_is_the_mean_of_one_donors_cells(frame):
+    cells = frame({"a": [1, 0, 10, 0], "b": [0, 1, 0, 10]})
+    bulk, truth = make_pseudobulk(
+        cells, list("xyxy"), groups=[0, 0, 1, 1], n_samples=4, random_state=0
+    )
+    assert isinstance(bulk, frame)
+    assert (list(bulk.columns), list(truth.columns)) == (["a", "b"], ["x", "y"])
+    assert_allclose(bulk.to_numpy(), truth.to_numpy() * [[1], [10], [1], [10]])
+
+
+def test_pseudobulk_keeps_integer_ids_and_sums_repeated_ones():
+    cells = pd.DataFrame([[1, 0, 2], [0, 3, 0]], columns=[7, 5, 7])
+    bulk, truth = make_pseudobulk(cells, [0, 1], n_samples=3, random_state=0)
+    assert list(bulk.columns) == [7, 5]
+    assert_allclose(bulk, 3 * truth)

@@ -191,12 +191,12 @@ def _moderate_variances(means: Array, variances: Array, n_rows: Array) -> Array:
     levels = np.abs(means)
     informative = (levels > 0) & (variances > 0)
     if informative.any():
-        x, ratios = np.log(levels[informative]), (variances / np.where(levels, levels, 1))
-        order = np.argsort(x)
-        bins = np.array_split(order, np.clip(len(x) // 50, 1, 30))
-        centres = [x[members].mean() for members in bins]
-        observed = ratios[informative]
-        typical = [np.log(observed[members].mean()) for members in bins]
+        x, ratios = np.log(levels[informative]), variances[informative] / levels[informative]
+        edges = np.quantile(x, np.linspace(0, 1, np.clip(len(x) // 50, 1, 30), endpoint=False))
+        # Genes with the same count share a bin, whatever their order and rounding.
+        bins = np.digitize(x + 1e-9, edges)
+        _, bins, sizes = np.unique(bins, return_inverse=True, return_counts=True)
+        centres, typical = np.bincount(bins, x) / sizes, np.log(np.bincount(bins, ratios) / sizes)
         trend = np.exp(np.interp(np.log(levels + 1e-300), centres, typical))
     else:  # one row a type: a coefficient of variation of 10%, for the fitted noise to rescale
         trend = 0.01 * levels

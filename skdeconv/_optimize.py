@@ -1,13 +1,18 @@
 """The one NLopt driver, and its result type."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import nlopt
 import numpy as np
 
 from ._typing import Array
+
+# NLopt 2.9 warns while it makes its types, and crashes later if warnings were errors.
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "builtin type .* has no __module__", DeprecationWarning)
+    import nlopt
 
 Objective = Callable[[Array], tuple[float, Array]]
 LinearConstraints = tuple[Array, Array]

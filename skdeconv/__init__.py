@@ -1,6 +1,31 @@
 """Count imputation and cell-type deconvolution as scikit-learn estimators."""
 
+from . import datasets, metrics
+from .convolution import (
+    ConvolutionDeconvolver,
+    Reference,
+    gradient_loglik,
+    hessian_loglik,
+    isometric_logistic,
+    isometric_logratio,
+    loglik_multivariate,
+    make_pseudobulk,
+)
 from .plnpca.imputer import PLNPCAImputer
 from .plnpca.miss_plnpca import PLNPCAResult, miss_plnpca
 
-__all__ = ["PLNPCAImputer", "PLNPCAResult", "miss_plnpca"]
+__all__ = [
+    "ConvolutionDeconvolver",
+    "PLNPCAImputer",
+    "PLNPCAResult",
+    "Reference",
+    "datasets",
+    "gradient_loglik",
+    "hessian_loglik",
+    "isometric_logistic",
+    "isometric_logratio",
+    "loglik_multivariate",
+    "make_pseudobulk",
+    "metrics",
+    "miss_plnpca",
+]

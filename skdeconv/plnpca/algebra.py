@@ -8,6 +8,7 @@ from .._typing import Array
 
 _RELATIVE_RIDGE = 1e-11
 _ABSOLUTE_RIDGE = 1e-30
+_LARGEST_UNSPLIT = 12
 
 
 def inverse_root(matrices: Array) -> Array:
@@ -16,6 +17,8 @@ def inverse_root(matrices: Array) -> Array:
     A matrix that is not positive definite gets NaN, where LAPACK would reject the whole stack.
     Running along the stack is also several times faster than one LAPACK call a matrix.
     """
+    if matrices.shape[1] > _LARGEST_UNSPLIT:
+        return _inverse_root_by_halves(matrices)
     stack = np.ascontiguousarray(matrices.transpose(1, 2, 0))
     root = np.zeros_like(stack)
     with np.errstate(all="ignore"):
@@ -24,6 +27,17 @@ def inverse_root(matrices: Array) -> Array:
             root[j, j] = 1 / np.sqrt(stack[j, j] - np.einsum("an,an->n", border, border))
             root[j, :j] = np.einsum("an,abn->bn", border * -root[j, j], root[:j, :j])
     return np.ascontiguousarray(root.transpose(2, 0, 1))
+
+
+def _inverse_root_by_halves(matrices: Array) -> Array:
+    """The same through the Schur complement, which hands most of the work to BLAS."""
+    top, bottom = slice(matrices.shape[1] // 2), slice(matrices.shape[1] // 2, None)
+    root = np.zeros_like(matrices)
+    root[:, top, top] = first = inverse_root(matrices[:, top, top])
+    border = first @ matrices[:, top, bottom]
+    root[:, bottom, bottom] = second = inverse_root(matrices[:, bottom, bottom] - gram(border))
+    root[:, bottom, top] = second @ (border.mT @ -first)
+    return root
 
 
 def ridged(matrices: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from scipy.special import digamma, expit, gammaln, logsumexp, xlogy
+from scipy.special import digamma, expit, gammaln
 
 from .._typing import Array
 from .parameters import Parameters
@@ -17,7 +17,8 @@ _WEIGHTS = np.array([1, 4, 1]) / 6
 _MIN_VARIANCE = 1e-12
 # Above its ceiling a rate grows as this power of exp(predictor). A flat top could not rank the
 # largest rows, and a much steeper one lets the log-normal tail back in.
-TAIL_POWER = 0.1
+_TAIL_POWER = 0.1
+_KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down by 0.5%
 # Predictions are made once, and can afford a finer rule.
 _FINE_NODES, _FINE_WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _FINE_WEIGHTS /= _FINE_WEIGHTS.sum()
@@ -78,14 +79,15 @@ def _negative_binomial(
     np.exp(expected, out=expected)
 
     crowding = np.multiply(expected, 1 / parameters.ceiling, out=elasticity)
+    crowding **= _KNEE
     crowding += 1
     log_brake = np.log(crowding, out=scratch)
-    log_brake *= TAIL_POWER - 1
+    log_brake *= (_TAIL_POWER - 1) / _KNEE
     value = mean + _average(log_brake)
     expected *= np.exp(log_brake, out=scratch)
     expected *= block.effort
-    np.divide(1 - TAIL_POWER, crowding, out=elasticity)
-    elasticity += TAIL_POWER  # the slope of log(expected) in the predictor
+    np.divide(1 - _TAIL_POWER, crowding, out=elasticity)
+    elasticity += _TAIL_POWER  # the slope of log(expected) in the predictor
 
     np.multiply(expected, 1 / dispersion, out=inflation)
     inflation += 1  # the count's variance over its mean
@@ -110,14 +112,11 @@ def _negative_binomial(
         terms.scores["ceiling"] = mean_residual - terms.slope
     if detail == "information":
         weight = expected / inflation
-        # A count far above its mean bends the likelihood more than its expectation does.
-        surprise = np.maximum(mean_residual, 0)
-        surprise *= surprise / (surprise + dispersion + 1)
         terms.information = {
-            "predictor": np.maximum(_average(weight * elasticity**2), curvature),
+            "predictor": _average(weight * elasticity**2),
             "predictor,ceiling": _average(weight * elasticity * (1 - elasticity)),
             "ceiling": _average(weight * (1 - elasticity) ** 2),
-            "dispersion": np.maximum(_average((1 - 1 / inflation) ** 2) / 2, surprise),
+            "dispersion": _average((1 - 1 / inflation) ** 2) / 2,
         }
     return terms
 
@@ -154,8 +153,8 @@ def presence_logit(block: Block, parameters: Parameters) -> Array:
 
 def rate(predictor: Array, ceiling: Array) -> Array:
     """The expected count for one unit of effort: exp(predictor), levelling off at the ceiling."""
-    brake = np.logaddexp(0, predictor - np.log(ceiling))
-    return np.exp(predictor - (1 - TAIL_POWER) * brake)
+    brake = np.logaddexp(0, _KNEE * (predictor - np.log(ceiling))) / _KNEE
+    return np.exp(predictor - (1 - _TAIL_POWER) * brake)
 
 
 def expected_counts(block: Block, mean: Array, variance: Array, parameters: Parameters) -> Array:
@@ -169,26 +168,3 @@ def expected_counts(block: Block, mean: Array, variance: Array, parameters: Para
     if parameters.model.zero_inflation:
         expected *= expit(presence_logit(block, parameters))
     return expected * block.exposure
-
-
-def log_predictive(
-    block: Block, mean: Array, variance: Array, parameters: Parameters, cells: Array
-) -> Array:
-    """The log probability of the counts in the ``cells`` of a block, a boolean mask."""
-    counts, columns = block.counts[cells], np.nonzero(cells)[1]
-    deviation = np.sqrt(np.maximum(variance[cells], 0))
-    predictor = mean[cells] + _FINE_NODES[:, None] * deviation
-    expected = block.effort[cells] * rate(predictor, parameters.ceiling[columns])
-    if parameters.model.dispersion:
-        r = parameters.dispersion[columns]
-        normaliser = gammaln(counts + r) - gammaln(r) - counts * np.log(r)
-        rest = normaliser - (counts + r) * np.log1p(expected / r)
-    else:
-        rest = -expected
-    at_nodes = xlogy(counts, expected) + rest - gammaln(counts + 1)
-    result = logsumexp(at_nodes, b=_FINE_WEIGHTS[:, None], axis=0)
-    if parameters.model.zero_inflation:
-        logit = presence_logit(block, parameters)[cells]
-        odds = np.logaddexp(result + logit, np.where(counts > 0, -np.inf, 0))
-        result = odds - np.logaddexp(0, logit)
-    return result

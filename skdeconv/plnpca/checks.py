@@ -65,7 +65,7 @@ def check_weights(weights: ArrayLike | None, n: int, name: str) -> Array:
 
 
 def check_size(table: CountTable, q: int) -> None:
-    """Refuse a table without data, and a rank that the table or the machine cannot hold."""
+    """Refuse a rank that the table or the machine cannot hold."""
     (n, p), k = table.shape, table.design.shape[1] + q
     if q > p:
         raise ValueError(f"q={q} is more than the table's {p} count columns (n_features={p}).")
@@ -74,5 +74,3 @@ def check_size(table: CountTable, q: int) -> None:
         f"A fit of rank {q} to {n:,} rows and {p:,} columns",
         "Lower q, or use fewer covariates or columns.",
     )
-    if not table.observed_weight.any():
-        raise ValueError("The table has no observed count to learn from.")

@@ -91,7 +91,7 @@ class Layout:
         )
         cell_design = self.cell_design.read(sheet)
         table = CountTable(
-            counts, offsets, design, cell_design, weights, self.missing_value, n_threads
+            counts, offsets, design, cell_design, weights, self.missing_value, n_threads=n_threads
         )
         check_cells(
             table,

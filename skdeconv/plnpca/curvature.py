@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._typing import Array
-from .algebra import gram, inverse_root, ridged, unpack, weighted_grams
+from .algebra import gram, inverse_root, unpack, weighted_grams
 from .cells import CellTerms
 from .parameters import Parameters, Rows
 from .predictor import Moments, Predictor
@@ -34,6 +34,8 @@ def measure_curvature(table: CountTable, parameters: Parameters, rows: Rows) -> 
     def measure(block: Block) -> tuple[Array, ...]:
         posterior = rows[block.rows]
         moments, terms = predictor.evaluate(block, posterior, "information")
+        if parameters.model.dispersion:
+            _allow_for_surprises(terms, parameters.dispersion)
         row_roots[block.rows] = inverse_root(posterior.precision)
         shared, row_response[block.rows] = shared_information(block, terms, predictor)
         hessians = np.zeros(1)
@@ -44,6 +46,15 @@ def measure_curvature(table: CountTable, parameters: Parameters, rows: Rows) -> 
     hessians, columns, shared = table.total(measure)
     shared = shared + np.diag(shared_precision(parameters))
     return Curvature(unpack(hessians), columns, shared, row_roots, row_response)
+
+
+def _allow_for_surprises(terms: CellTerms, dispersion: Array) -> None:
+    """A count far above its mean bends the likelihood more than the Fisher information says."""
+    information = terms.information
+    information["predictor"] = np.maximum(information["predictor"], terms.curvature)
+    residual = np.maximum(terms.slope + terms.scores["ceiling"], 0)
+    bend = residual**2 / (residual + dispersion + 1)
+    information["dispersion"] = np.maximum(information["dispersion"], bend)
 
 
 def column_information(

@@ -76,7 +76,7 @@ def _best_frame(table: CountTable, parameters: Parameters, rows: Rows, tolerance
     best = minimize(
         loss,
         np.zeros(parameters.q * k),
-        is_converged=lambda x, gradient: gradient @ gradient < tolerance,
+        is_converged=lambda x, gradient: float(gradient @ gradient) < tolerance,
         max_evals=_MAX_EVALS,
     )
     return frame_at(best.x)

@@ -27,7 +27,7 @@ from .parameters import Model, Rows
 from .rank import search_rank
 from .rows import solve_rows
 from .sheet import Sheet, is_blank
-from .solver import Fit, Settings, cold_start, maximize
+from .solver import Fit, Settings, maximize, start_fit
 from .table import CountTable
 from .uncertainty import measure_uncertainty
 
@@ -82,8 +82,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     q_ : int
         The rank that was fitted.
     rank_curve_ : RankCurve or None
-        With ``q="auto"``, the ``ranks`` tried, with their held-out ``loss`` and its
-        ``standard_error``.
+        With ``q="auto"``, the ``ranks`` tried, with their held-out ``loss``.
     count_names_ : ndarray of shape (p,)
         The names of the count columns.
     covariate_names_, cell_covariate_names_ : ndarray of shape (d,) and (e,)
@@ -187,9 +186,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             intercept=bool(self.fit_intercept),
             missing_value=np.nan if is_blank(self.missing_values) else float(self.missing_values),
         )
-        table = layout.read(sheet, weights, effective_n_jobs(self.n_jobs))
-        if not weights.all():
-            table = table.take(np.flatnonzero(weights))
+        table, _ = layout.read(sheet, weights, effective_n_jobs(self.n_jobs)).informative()
         check_size(table, 1 if self.q == "auto" else self.q)
         if empty := [layout.counts[j] for j in np.flatnonzero(table.observed_weight == 0)]:
             warnings.warn(
@@ -355,7 +352,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _check_settings(self) -> Model:
         for name, kind, least in [("q", Integral, 1), ("alpha", Real, 0)]:
             value = getattr(self, name)
-            if value != "auto" and not (isinstance(value, kind) and least <= value < np.inf):
+            if value != "auto" and not (isinstance(value, kind) and least <= float(value) < np.inf):
                 noun = "an integer" if kind is Integral else "a number"
                 raise ValueError(f"{name} must be 'auto' or {noun} from {least}, not {value!r}.")
         check_scalar(self.tol, "tol", Real, min_val=0)
@@ -379,7 +376,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ftol_rel=self.tol / (1 if model.bayesian else 10), max_rounds=self.max_iter
         )
         with tqdm(desc=f"Fitting q={q}", unit=" rounds", disable=not self.verbose) as bar:
-            return maximize(table, cold_start(table, model, q, settings), settings, bar.update)
+            return maximize(table, start_fit(table, model, q, settings), settings, bar.update)
 
     def _store(self, layout: Layout, table: CountTable, fit: Fit) -> None:
         parameters = fit.parameters

@@ -20,7 +20,7 @@ from .parameters import Model, Parameters, Rows
 from .predictor import Predictor
 from .rows import solve_rows
 from .sheet import Sheet
-from .solver import Fit, Settings, cold_start, maximize
+from .solver import Fit, Settings, maximize, start_fit
 from .table import CountTable, average_offsets
 
 _DEFAULT_CONFIG = {"algorithm": "lbfgs", "ftol_rel": 1e-6, "ftol_abs": 1e-4, "maxeval": 10_000}
@@ -146,19 +146,18 @@ def miss_plnpca(
     settings = _read_config(config or {})
     check_scalar(q, "q", Integral, min_val=1)
     table = _read_table(Y, X, O, w)
-    weighted = np.flatnonzero(table.weights)
-    training = table if table.weights.all() else table.take(weighted)
+    training, used = table.informative()
     check_size(training, q)
 
     with single_threaded_blas():
         if params is None:
-            fit = cold_start(training, Model(), int(q), settings)
+            fit = start_fit(training, Model(), int(q), settings)
         else:
             fit = _read_params(params, table, int(q))
-            fit.rows = fit.rows[weighted]
-        params_init = _as_arrays(fit.parameters, _all_rows(table, fit))
+            fit.rows = fit.rows[used]
+        params_init = _as_arrays(fit.parameters, _all_rows(table, fit, used))
         maximize(training, fit, settings)
-        rows = _all_rows(table, fit)
+        rows = _all_rows(table, fit, used)
         predictor = Predictor(fit.parameters)
         expected = np.vstack(list(table.map(lambda b: predictor.expected_counts(b, rows[b.rows]))))
 
@@ -192,7 +191,8 @@ def _read_config(config: Mapping[str, Any]) -> Settings:
         raise ValueError(f"algorithm must be one of {_ALGORITHMS}, not {values['algorithm']!r}.")
     for name, least in [("ftol_rel", 0), ("ftol_abs", 0), ("maxeval", 1)]:
         check_scalar(values[name], name, Real, min_val=least)
-    return Settings(**values | {"algorithm": algorithm})
+    values["algorithm"] = algorithm
+    return Settings(**values)
 
 
 def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None) -> CountTable:
@@ -240,12 +240,12 @@ def _read_params(params: Mapping[str, ArrayLike], table: CountTable, q: int) -> 
     return Fit(parameters, Rows.from_precision(start["M"], precision, Model()))
 
 
-def _all_rows(table: CountTable, fit: Fit) -> Rows:
-    """The fit's rows, and those of zero weight, which had no part in it."""
-    if table.weights.all():
+def _all_rows(table: CountTable, fit: Fit, used: Array) -> Rows:
+    """The fit's rows, and those without weight or data, which had no part in it."""
+    if len(used) == table.shape[0]:
         return fit.rows
     rows = solve_rows(table, fit.parameters)
-    rows[np.flatnonzero(table.weights)] = fit.rows
+    rows[used] = fit.rows
     return rows
 
 

@@ -95,9 +95,12 @@ class Rows:
     trace: Array  # (n,) of the covariance
 
     @classmethod
-    def from_precision(cls, mean: Array, precision: Array, model: Model) -> "Rows":
+    def from_precision(
+        cls, mean: Array, precision: Array, model: Model, root: Array | None = None
+    ) -> "Rows":
+        """``root`` is the precision's inverse root, for a caller that has it already."""
         if model.bayesian:
-            root = inverse_root(precision)
+            root = inverse_root(precision) if root is None else root
             covariance = gram(root)
             log_det = 2 * np.log(diagonals(root)).sum(axis=1)
             return cls(mean, precision, pack(covariance), log_det, diagonals(covariance).sum(1))
@@ -107,7 +110,7 @@ class Rows:
     @classmethod
     def empty(cls, n: int, q: int, model: Model) -> "Rows":
         width = q * (q + 1) // 2 if model.bayesian else q
-        return cls(*map(np.empty, [(n, q), (n, q, q), (n, width), n, n]))
+        return cls(*(np.empty((n, *shape)) for shape in [(q,), (q, q), (width,), (), ()]))
 
     @property
     def divergence(self) -> Array:

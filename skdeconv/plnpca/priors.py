@@ -9,6 +9,7 @@ from .parameters import Parameters
 
 # One imaginary column, this far from the others on the log scale, keeps the learnt spread positive.
 _SPREAD_FLOOR = 0.1
+_COEF_FLOOR = 0.5  # wider, as these are published with their errors
 # A fixed prior beside the learnt one. Without it, loadings on a table of mostly zeros grow without
 # end, to switch cells between nothing and the ceiling. Intercepts are left free.
 _SPREAD_CAP = 1.5
@@ -26,8 +27,8 @@ class Pooling(NamedTuple):
     average_sd: float
 
 
-_LOG_DISPERSION = Pooling(sd=0.7, average=1.0, average_sd=2.5)
-_LOG_CEILING = Pooling(sd=1.0, average=1.0, average_sd=0.5)  # above the column's top rate
+_LOG_DISPERSION = Pooling(sd=0.7, average=0.0, average_sd=2.5)
+_LOG_CEILING = Pooling(sd=1.5, average=2.0, average_sd=0.7)  # above the column's top rate
 _PRESENCE = Pooling(sd=1.5, average=0.0, average_sd=_AVERAGE_SD)
 
 
@@ -58,11 +59,10 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
         return ThetaPrior(0.0, precision, np.zeros(k))
 
     learnt = k if alpha == "auto" else parameters.d
-    spread = (scatter[:learnt, :learnt] + _SPREAD_FLOOR**2 * np.eye(learnt)) / p
+    floor = np.r_[np.full(parameters.d, _COEF_FLOOR), np.full(parameters.q, _SPREAD_FLOOR)]
+    spread = (scatter[:learnt, :learnt] + np.diag(floor[:learnt] ** 2)) / p
     precision[:learnt, :learnt] = np.linalg.inv(spread)
     value = -p * (np.linalg.slogdet(spread)[1] + learnt) / 2
-    precision[1:, 1:] += np.eye(k - 1) / _SPREAD_CAP**2
-    value -= np.trace(scatter[1:, 1:]) / _SPREAD_CAP**2 / 2
     on_average = average_precision(k)
     if alpha != "auto":
         precision[learnt:, learnt:] = alpha * np.eye(parameters.q)
@@ -70,6 +70,8 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
         value += (
             p * parameters.q * np.log(alpha) - alpha * np.trace(scatter[learnt:, learnt:])
         ) / 2
+    precision[1:, 1:] += np.eye(k - 1) / _SPREAD_CAP**2
+    value -= np.trace(scatter[1:, 1:]) / _SPREAD_CAP**2 / 2
     return ThetaPrior(value - on_average @ average**2 / 2, precision, -on_average * average)
 
 

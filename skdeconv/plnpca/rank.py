@@ -1,7 +1,7 @@
 """Chooses the rank by how well it predicts held-out cells."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,9 @@ from joblib import Parallel, delayed
 
 from .._parallel import single_threaded_blas
 from .._typing import Array
-from .cells import log_predictive
 from .parameters import Model
 from .predictor import Predictor
-from .solver import Fit, Settings, cold_start, maximize, warm_start
-from .start import add_factors
+from .solver import Settings, maximize, start_fit
 from .table import Block, CountTable
 
 MAX_AUTO_RANK = 60
@@ -22,9 +20,13 @@ _ENOUGH_HELD_OUT = 20_000  # cells; a large table gets that many from its first 
 _MAX_ROWS = 2000
 _MAX_CELLS = 2_000_000
 _MIN_ROWS = 200
-_PATIENCE = 2
+# The learnt prior switches spare factors off, so stopping too low costs more than going too high.
+_PATIENCE = 6  # factors
+_IDLE_FACTORS = 3
+_ACTIVE_SHARE = 0.05  # of a factor's unit variance, that the rows' means account for
+_NEGLIGIBLE_SHARE = 1e-3
 # Held-out scores settle long before the ELBO does.
-_SETTINGS = Settings(ftol_rel=3e-4, max_rounds=12)
+_SETTINGS = Settings(ftol_rel=1e-4, max_rounds=20)
 
 
 class RankCurve(NamedTuple):
@@ -34,26 +36,25 @@ class RankCurve(NamedTuple):
     ----------
     ranks : ndarray of shape (n_ranks,)
     loss : ndarray of shape (n_ranks,)
-        Minus the mean log probability of the held-out counts. Lower is better.
-    standard_error : ndarray of shape (n_ranks,)
-        The standard error of the difference between each loss and the lowest.
+        The mean squared error of the held-out counts, on the square-root scale.
+    n_active : ndarray of shape (n_ranks,)
+        How many of the factors the fits used. The learnt prior switches the others off.
     """
 
     ranks: Array
     loss: Array
-    standard_error: Array
+    n_active: Array
 
     @property
     def chosen(self) -> int:
-        """The smallest rank within one standard error of the best."""
-        return int(self.ranks[np.argmax(self.loss <= self.loss.min() + self.standard_error)])
+        """The active factors of the smallest rank whose loss is within 0.1% of the lowest."""
+        best = np.argmax(self.loss <= self.loss.min() * (1 + _NEGLIGIBLE_SHARE))
+        return max(int(self.n_active[best]), 1)
 
 
-@dataclass
-class _Fold:
+class _Fold(NamedTuple):
     training: CountTable
     held_out: Array  # (n, p) booleans
-    fit: Fit | None = None
 
 
 def search_rank(
@@ -63,25 +64,23 @@ def search_rank(
     n_jobs: int | None,
     on_rank: Callable[[], object],
 ) -> RankCurve:
-    """Raise the rank, each fit starting from the last, until the held-out loss stops falling."""
+    """Raise the rank until more factors neither lower the held-out loss nor get used."""
     sample, labels = _sample_and_label(table, rng)
     whole = sample.block(slice(None))
     folds = _make_folds(sample, whole, labels)
     if not folds:
-        return RankCurve(np.array([1]), np.array([np.nan]), np.array([np.nan]))
+        return RankCurve(np.array([1]), np.array([np.nan]), np.array([1]))
     weights = np.concatenate([whole.weights[np.nonzero(fold.held_out)[0]] for fold in folds])
 
-    ranks, losses = [], []
-    with Parallel(n_jobs if len(folds) > 1 else 1) as parallel:
+    points = []
+    with Parallel(n_jobs if len(folds) > 1 else 1, prefer="threads") as parallel:
         for q in _ladder(min(sample.shape[1] - 1, MAX_AUTO_RANK)):
-            results = parallel(delayed(_advance)(fold, whole, model, q) for fold in folds)
-            for fold, (fit, _) in zip(folds, results, strict=True):
-                fold.fit = fit
-            ranks.append(q)
-            losses.append(np.concatenate([loss for _, loss in results]))
-            curve = _summarise(np.array(ranks), np.array(losses), weights)
+            results = parallel(delayed(_try_rank)(fold, whole, model, q) for fold in folds)
+            losses, n_active = zip(*results, strict=True)
+            points.append((q, np.average(np.hstack(losses), weights=weights), max(n_active)))
+            curve = RankCurve(*map(np.array, zip(*points, strict=True)))
             on_rank()
-            if (curve.ranks > curve.chosen).sum() >= _PATIENCE:
+            if q >= min(curve.chosen + _PATIENCE, max(n_active) + _IDLE_FACTORS):
                 break
     return curve
 
@@ -133,33 +132,26 @@ def _make_folds(sample: CountTable, whole: Block, labels: Array) -> list[_Fold]:
         held_out = observed & (labels == label)
         if held_out.any() and (observed & ~held_out).any() and n_held_out < _ENOUGH_HELD_OUT:
             counts = np.where(whole.gaps | held_out, np.nan, whole.counts)
-            folds.append(_Fold(replace(sample, counts=counts, missing_value=np.nan), held_out))
+            folds.append(_Fold(replace(sample, counts=counts, count_rows=None, missing_value=np.nan), held_out))
             n_held_out += held_out.sum()
-    # Several folds share the jobs between them; a single one spreads its blocks over them.
-    if len(folds) > 1:
-        for fold in folds:
-            fold.training = replace(fold.training, n_threads=1)
-    return folds
+    if len(folds) == 1:
+        return folds
+    # Several folds share the jobs between them, where a single one spreads its blocks over them.
+    return [_Fold(replace(training, n_threads=1), held_out) for training, held_out in folds]
 
 
-def _advance(fold: _Fold, whole: Block, model: Model, q: int) -> tuple[Fit, Array]:
-    """Fit a fold at the next rank, and return the loss of each cell that it holds out."""
+def _try_rank(fold: _Fold, whole: Block, model: Model, q: int) -> tuple[Array, int]:
+    """Return the loss of each held-out cell, and the number of factors in use.
+
+    Each rank starts afresh: a factor added to a finished fit is often switched off unseen.
+    """
     table = fold.training
     with single_threaded_blas():
-        if fold.fit is None:
-            fit = cold_start(table, model, q, _SETTINGS)
-        else:
-            fit = warm_start(table, add_factors(table, fold.fit.parameters, fold.fit.rows, q))
-        maximize(table, fit, _SETTINGS)
-        moments = Predictor(fit.parameters).moments(whole, fit.rows)
+        fit = maximize(table, start_fit(table, model, q, _SETTINGS), _SETTINGS)
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = log_predictive(
-                whole, moments.mean, moments.variance, fit.parameters, fold.held_out
-            )
-    return fit, -np.nan_to_num(scores, nan=-1e100, neginf=-1e100)
-
-
-def _summarise(ranks: Array, losses: Array, weights: Array) -> RankCurve:
-    loss = np.average(losses, axis=1, weights=weights)
-    excess = losses - losses[np.argmin(loss)] - (loss - loss.min())[:, None]
-    return RankCurve(ranks, loss, np.sqrt(excess**2 @ weights) / weights.sum())
+            expected = Predictor(fit.parameters).expected_counts(whole, fit.rows)
+    # The root evens out Poisson noise, so that a few huge counts do not pick the rank.
+    losses = (np.sqrt(whole.counts) - np.sqrt(expected))[fold.held_out] ** 2
+    means = fit.rows.mean
+    explained = np.linalg.eigvalsh(means.T @ (means * table.weights[:, None])) / table.weights.sum()
+    return np.where(np.isnan(losses), np.inf, losses), int((explained > _ACTIVE_SHARE).sum())

@@ -13,6 +13,8 @@ from .table import Block, CountTable
 # A row is solved when a full step promises to raise its ELBO by less than this.
 _TOLERANCE = 1e-9
 _MAX_STEPS = 500
+# Far below a count the likelihood is nearly linear, and a Newton step flies past the optimum.
+_MAX_REACH = 2.0  # the most that one step changes a log rate
 _ROUNDING = 1e-14
 
 
@@ -55,8 +57,9 @@ def _first_guess(block: Block, predictor: Predictor) -> Rows:
     # A zero where little is expected agrees with the model: it must not pull the row up.
     residual = np.where(block.counts > 0, residual, np.minimum(residual, 0))
     precision = predictor.row_precision(weights)
-    mean = _solve(precision, (weights * residual) @ parameters.loadings)
-    return Rows.from_precision(mean, precision, parameters.model)
+    root = inverse_root(precision)
+    mean = apply(root.mT, apply(root, (weights * residual) @ parameters.loadings))
+    return Rows.from_precision(mean, precision, parameters.model, root)
 
 
 def refine_block(
@@ -101,17 +104,15 @@ def _step(rows: Rows, here: _Standing, length: Array, predictor: Predictor) -> t
     """Return the trial posteriors, and the ELBO's slope along the way to them."""
     change = here.target_precision - rows.precision
     precision = rows.precision + length[:, None, None] * change
-    direction = _solve(precision, here.gradient)
+    root = inverse_root(precision)
+    direction = apply(root.mT, apply(root, here.gradient))
+    reach = np.abs(direction @ predictor.parameters.loadings.T).max(axis=1, initial=0)
+    direction /= np.maximum(reach / _MAX_REACH, 1)[:, None]
     mean = rows.mean + length[:, None] * direction
-    trial = Rows.from_precision(mean, precision, predictor.parameters.model)
+    trial = Rows.from_precision(mean, precision, predictor.parameters.model, root)
     shrinkage = rows.variance - trial.variance
     if predictor.bayesian:
         from_variance = np.einsum("iab,iab->i", change, unpack(shrinkage))
     else:
         from_variance = np.einsum("ia,ia->i", diagonals(change), shrinkage)
     return trial, np.einsum("ia,ia->i", direction, here.gradient) + from_variance / length / 2
-
-
-def _solve(precision: Array, vectors: Array) -> Array:
-    root = inverse_root(precision)
-    return apply(root.mT, apply(root, vectors))

@@ -38,7 +38,7 @@ class Sheet:
                 raise ValueError(f"X is empty: its shape is {self.frame.shape}.")
         else:
             if isinstance(X, np.ma.MaskedArray):
-                X = X.astype(float).filled(np.nan)
+                X = np.ma.filled(X.astype(float), np.nan)
             self.data = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
             if self.data.dtype.kind in "US":  # NumPy turned a list's numbers into text as well
                 self.data = np.array(X, dtype=object)
@@ -67,7 +67,8 @@ class Sheet:
             return alike[0]
         known = f"its columns start {labels[:8]}" if labels else "an array has only positions"
         raise ValueError(
-            f"{parameter} names {key!r}, which is none of the {self.shape[1]} columns of X: {known}."
+            f"{parameter} names {key!r}, but X has no such column among its {self.shape[1]}: "
+            f"{known}."
         )
 
     def values(self, position: int) -> Array:
@@ -77,7 +78,9 @@ class Sheet:
         series = self.frame[:, position]
         if _is_number(series.dtype):
             return self.numbers([position])[:, 0]
-        return np.where(series.is_null().to_numpy(), None, np.array(series.to_list(), object))
+        values = np.fromiter(series.to_list(), object)
+        values[series.is_null().to_numpy()] = None
+        return values
 
     def is_declared_categorical(self, position: int) -> bool:
         return self.frame is not None and self.frame[:, position].dtype in (nw.Categorical, nw.Enum)
@@ -132,18 +135,25 @@ class Sheet:
         return copy
 
     def in_own_container(self, numbers: Any, positions: Sequence[int]) -> Table:
-        """The table with some columns replaced. With text in it, a frame stays a frame."""
-        if len(positions) == self.shape[1]:
-            return numbers.asformat(self._sparse_format) if self._sparse_format else numbers
+        """What ``transform`` returns: the numbers alone, unless other columns hold text."""
+        if len(positions) < self.shape[1]:
+            return self.replace_columns(positions, numbers)
+        return numbers.asformat(self._sparse_format) if self._sparse_format else numbers
+
+    def replace_columns(self, positions: Sequence[int], numbers: Array) -> Table:
+        """A dense copy of the table with new numbers in some columns. A frame stays a frame."""
         if self.frame is None:
-            table = self.data.copy()
+            table = self.data.toarray() if self._sparse_format else self.data
+            table = table.astype(object if table.dtype == object else float)
             table[:, positions] = numbers
             return table
         names = self.frame.columns
-        return self.frame.with_columns(
+        frame = self.frame.with_columns(
             nw.new_series(names[position], column, backend=self.frame.implementation)
             for position, column in zip(positions, numbers.T, strict=True)
-        ).to_native()
+        )
+        labels = zip(names, self.labels or [], strict=True)
+        return frame.rename({name: label for name, label in labels if name != label}).to_native()
 
 
 def fold(label: Any) -> str:

@@ -50,18 +50,14 @@ class Fit:
     converged: bool = False
 
 
-def cold_start(table: CountTable, model: Model, q: int, settings: Settings) -> Fit:
+def start_fit(table: CountTable, model: Model, q: int, settings: Settings) -> Fit:
     """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
     stride = table.shape[0] // _PILOT_ROWS
     if stride > 1:
         pilot = table.take(slice(None, None, stride))
-        parameters = maximize(pilot, cold_start(pilot, model, q, settings), settings).parameters
+        parameters = maximize(pilot, start_fit(pilot, model, q, settings), settings).parameters
     else:
         parameters = initial_parameters(table, model, q)
-    return warm_start(table, parameters)
-
-
-def warm_start(table: CountTable, parameters: Parameters) -> Fit:
     return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
 
 
@@ -111,7 +107,7 @@ def _climb(table: CountTable, fit: Fit, settings: Settings, tolerance: float) ->
     best = minimize(
         loss,
         np.zeros(whitening.size),
-        is_converged=lambda x, gradient: x.any() and gradient @ gradient / 2 < tolerance,
+        is_converged=lambda x, gradient: bool(x.any() and gradient @ gradient / 2 < tolerance),
         max_evals=int(min(_EVALS_PER_ROUND, settings.maxeval - fit.n_evals)),
         algorithm=settings.algorithm,
     )

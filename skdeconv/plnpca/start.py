@@ -9,8 +9,7 @@ import numpy as np
 from .._typing import Array
 from .algebra import apply, gram, inverse_root, ridged, weighted_grams
 from .objective import over_columns
-from .parameters import Model, Parameters, Rows
-from .predictor import Predictor
+from .parameters import Model, Parameters
 from .priors import extra_pooling
 from .table import Block, CountTable
 
@@ -30,43 +29,21 @@ def initial_parameters(table: CountTable, model: Model, q: int) -> Parameters:
         fitted = block.design @ coef.T + block.cell_design @ cell_coef
         return _log_rates(block) - fitted * (block.effort > 0)
 
-    variances, axes = _principal_axes(table, residuals, q)
+    eigenvalues, axes = _principal_axes(table, residuals, q)
     observed_share = max(table.observed_weight.mean() / table.weights.sum(), 1 / p)
-    loadings = axes * np.maximum(np.sqrt(variances) / observed_share, _MIN_LOADING)
+    loadings = axes * np.maximum(np.sqrt(eigenvalues) / observed_share, _MIN_LOADING)
     theta = np.hstack([coef, loadings])
+    variances = model.bayesian / (table.observed_weight + _START_PRECISION)
     parameters = Parameters(
         model,
         q,
         theta,
         extra=np.empty((p, 0)),
         shared=np.r_[cell_coef, np.zeros(e * model.zero_inflation)],
-        covariance=_start_covariance(table, theta, model),
+        covariance=variances[:, None, None] * np.eye(theta.shape[1]),
         log_top_rates=_log_top_rates(table) if model.ceiling else np.zeros(p),
     )
     return replace(parameters, extra=np.tile(extra_pooling(parameters)[1], (p, 1)))
-
-
-def add_factors(table: CountTable, parameters: Parameters, rows: Rows, q: int) -> Parameters:
-    """Raise a fit's rank to ``q`` along the leading axes of its standardised residuals."""
-    predictor = Predictor(parameters)
-
-    def slopes(block: Block) -> Array:
-        return predictor.evaluate(block, rows[block.rows])[1].slope
-
-    (squares,) = table.total(lambda block: (block.weights @ slopes(block) ** 2,))
-    scale = np.sqrt((squares + 1) / table.weights.sum())
-    variances, axes = _principal_axes(table, lambda block: slopes(block) / scale, q - parameters.q)
-    # Factor analysis: an axis with variance 1 + v over unit noise has a loading of √v.
-    loadings = axes * np.sqrt(np.maximum(variances - 1, 0.25)) / np.maximum(scale, 0.5)[:, None]
-    theta = np.hstack([parameters.theta, loadings])
-    covariance, k = _start_covariance(table, theta, parameters.model), parameters.theta.shape[1]
-    covariance[:, :k, :k] = parameters.covariance
-    return replace(parameters, q=q, theta=theta, covariance=covariance)
-
-
-def _start_covariance(table: CountTable, theta: Array, model: Model) -> Array:
-    variances = model.bayesian / (table.observed_weight + _START_PRECISION)
-    return variances[:, None, None] * np.eye(theta.shape[1])
 
 
 def _log_rates(block: Block) -> Array:
@@ -76,16 +53,19 @@ def _log_rates(block: Block) -> Array:
 
 def _log_top_rates(table: CountTable) -> Array:
     """Each column's largest log rate, raised where a richer row than any it has is a gap in it."""
-    totals, efforts = table.total(lambda b: (b.weights @ b.counts, b.weights @ b.effort))
-    mean_rates = totals / np.where(efforts > 0, efforts, 1)
+    seen = table.observed_weight > 0
+    (sums,) = table.total(lambda block: (block.weights @ _log_rates(block),))
+    averages = sums / np.where(seen, table.observed_weight, 1)
 
     def maxima(block: Block) -> Array:
-        richness = np.log((block.counts.sum(axis=1) + 1) / (block.effort @ mean_rates + 1))
-        values = np.array(np.broadcast_arrays(_log_rates(block), richness[:, None]))
-        return values.max(axis=1, where=block.effort > 0, initial=-np.inf)
+        observed, log_rates = block.effort > 0, _log_rates(block)
+        # A row's richness is its median excess, which one freak count does not raise.
+        ordered = np.sort(np.where(observed, log_rates - averages, np.inf), axis=1)
+        richness = np.take_along_axis(ordered, (observed.sum(axis=1, keepdims=True) - 1) // 2, 1)
+        values = np.array(np.broadcast_arrays(log_rates, richness))
+        return values.max(axis=1, where=observed, initial=-np.inf)
 
     tops, richest = reduce(np.maximum, table.map(maxima))
-    seen = efforts > 0
     raised = np.full(len(tops), np.inf)
     raised[seen] = tops[seen] + richest.max() - richest[seen]
     return np.minimum(raised, tops.max())

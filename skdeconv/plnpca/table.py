@@ -60,25 +60,35 @@ class CountTable:
     cell_design: Array  # (n, p, e)
     weights: Array  # (n,)
     missing_value: float = np.nan
+    count_rows: Array | None = None  # the n rows of ``counts`` in use, if not all
     n_threads: int = 1
     verbose: bool = False  # whether each pass shows a progress bar
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.counts.shape
+        return len(self.weights), self.counts.shape[1]
 
     def take(self, rows: Array | slice) -> "CountTable":
+        """Some of the rows. The counts are not copied."""
         return replace(
             self,
-            counts=self.counts[rows],
+            count_rows=(np.arange(self.shape[0]) if self.count_rows is None else self.count_rows)[rows],
             offsets=self.offsets[rows],
             design=self.design[rows],
             cell_design=self.cell_design[rows],
             weights=self.weights[rows],
         )
 
+    def informative(self) -> tuple["CountTable", Array]:
+        """The rows that have a weight and an observed cell, and their positions."""
+        has_data = np.concatenate(list(self.map(lambda block: block.effort.any(axis=1))))
+        rows = np.flatnonzero(has_data & (self.weights > 0))
+        if not rows.size:
+            raise ValueError("The table has no observed count to learn from.")
+        return self if len(rows) == self.shape[0] else self.take(rows), rows
+
     def block(self, rows: Array | slice) -> Block:
-        stored = self.counts[rows]
+        stored = self.counts[rows if self.count_rows is None else self.count_rows[rows]]
         counts = np.array(stored.toarray() if sparse.issparse(stored) else stored, float, order="C")
         gaps = np.isnan(counts)
         if not np.isnan(self.missing_value):
@@ -92,10 +102,9 @@ class CountTable:
         """Run ``work`` on every block. The blocks and their order are the same on any threads."""
 
         def run(index: int) -> T:
-            block = self._cached[index] if self._cached else self.block(self._slices[index])
             # A trial step may overflow. The solvers see that in its value, and step back.
             with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                return work(block)
+                return work(self._cached[index] if self._cached else self.block(self._slices[index]))
 
         indices = range(len(self._slices))
         # Starting a thread costs as much as a pass over a small table.

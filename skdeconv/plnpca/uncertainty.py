@@ -156,9 +156,22 @@ def _sandwich(
     cross = bread[:, :d, :k] @ cross @ design_bread
     covariance = bread[:, :d, :k] @ own @ bread[:, :d, :k].mT + cross + cross.mT
     covariance += design_bread @ latent @ design_bread
-    # Residuals fall short of the errors by the parameters fitted to them.
+    # Residuals fall short of the errors by the parameters fitted to them (as in HC3).
     n_observed = table.observed_weight
-    covariance *= (n_observed / np.maximum(n_observed - d, 1))[:, None, None]
-    covariance += bread[:, :d] @ prior @ bread[:, :d].mT  # the bias that shrinkage may leave
+    covariance *= (n_observed / np.maximum(n_observed - k, 1))[:, None, None] ** 2
+    covariance += _shrinkage_error(parameters, bread, prior)[:, :d, :d]
     covariance += response[:, :d] @ cell_covariance @ response[:, :d].mT
     return covariance, cell_covariance
+
+
+def _shrinkage_error(parameters: Parameters, bread: Array, prior: Array) -> Array:
+    """The bias that the prior may leave, and the error of having learnt it from p columns.
+
+    The second is Morris's correction: a share of the square of the pull that a column underwent.
+    """
+    p, k = parameters.theta.shape
+    columns, reliance = np.hstack([parameters.theta, parameters.extra]), bread @ prior
+    pull = apply(reliance, columns - columns.mean(axis=0))
+    pull += apply(reliance, pull)  # the deviation is itself shrunk
+    share = (k + 1) / max(p - k - 2, k + 1)
+    return reliance @ bread + share * pull[:, :, None] * pull[:, None, :]

@@ -1,0 +1,108 @@
+"""Scores any scikit-learn imputer on cells that it was not shown."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import mean_poisson_deviance
+from sklearn.utils import check_random_state
+
+from ._typing import Array, Table
+from .plnpca.sheet import Sheet
+
+__all__ = ["HiddenCellScorer", "poisson_deviance"]
+
+
+def poisson_deviance(counts: Array, imputed: Array) -> float:
+    """Return the mean Poisson deviance, with imputed values floored at 0.001.
+
+    The floor lets imputers that return zeros or negative values be scored too.
+
+    Parameters
+    ----------
+    counts, imputed : ndarray of shape (n_cells,)
+
+    Returns
+    -------
+    float
+        Lower is better.
+
+    Examples
+    --------
+    >>> from skdeconv.metrics import poisson_deviance
+    >>> poisson_deviance([0, 4], [1, 4])
+    1.0
+    """
+    return float(mean_poisson_deviance(counts, np.maximum(imputed, 1e-3)))
+
+
+@dataclass(frozen=True)
+class HiddenCellScorer:
+    """A ``scoring`` for imputers: hide some observed cells, impute them, return minus the error.
+
+    Parameters
+    ----------
+    fraction : float, default=0.2
+        The share of the observed cells to hide.
+    columns : list of labels or positions, optional
+        The columns to hide cells in. By default, an imputer's ``count_names_`` if it has them,
+        and else all. Give them to compare imputers on a table with covariates or offsets.
+    metric : callable, default=poisson_deviance
+        Maps the true and the imputed values of the hidden cells to an error.
+    random_state : int, default=0
+        With the same seed and table, every imputer meets the same hidden cells.
+
+    Examples
+    --------
+    >>> from sklearn.impute import KNNImputer
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from skdeconv import PLNPCAImputer
+    >>> from skdeconv.datasets import make_counts
+    >>> from skdeconv.metrics import HiddenCellScorer
+    >>> X = make_counts(random_state=0).data
+    >>> ours, knn = (
+    ...     cross_val_score(imputer, X, scoring=HiddenCellScorer()).mean()
+    ...     for imputer in (PLNPCAImputer(q=2), KNNImputer())
+    ... )
+    >>> bool(ours > knn)
+    True
+    """
+
+    fraction: float = 0.2
+    columns: Sequence[Any] | None = None
+    metric: Callable[[Array, Array], float] = poisson_deviance
+    random_state: int = 0
+
+    def __call__(self, estimator: Any, X: Table, y: object = None) -> float:
+        """Score a fitted imputer, or a Pipeline that ends in one, on the rows of ``X``."""
+        if not 0 < self.fraction < 1:
+            raise ValueError(f"fraction must lie between 0 and 1, not {self.fraction!r}.")
+        sheet = Sheet(X)
+        imputer = estimator[-1] if hasattr(estimator, "steps") else estimator
+        positions = self._positions(sheet, imputer)
+        counts, gap = sheet.dense(positions), getattr(imputer, "missing_values", np.nan)
+        gap = gap if isinstance(gap, int | float | np.number) else np.nan
+        observed = np.flatnonzero(~np.isnan(counts) & (counts != gap))
+        if not observed.size:
+            raise ValueError("X has no observed cell to hide.")
+        n_hidden = max(round(self.fraction * observed.size), 1)
+        hidden = check_random_state(self.random_state).choice(observed, n_hidden, replace=False)
+
+        truth = counts.flat[hidden]
+        counts.flat[hidden] = gap
+        filled = Sheet(estimator.transform(sheet.replace_columns(positions, counts)))
+        if filled.shape != sheet.shape:
+            raise ValueError(
+                f"The imputer turned a table of shape {sheet.shape} into one of {filled.shape}. "
+                "Set keep_empty_features=True and add_indicator=False on it."
+            )
+        return -self.metric(truth, filled.dense(positions).flat[hidden])
+
+    def _positions(self, sheet: Sheet, imputer: Any) -> list[int]:
+        if self.columns is not None:
+            return [sheet.find(column, "columns") for column in self.columns]
+        if hasattr(imputer, "count_names_"):
+            is_count = np.isin(imputer.get_feature_names_out(), imputer.count_names_)
+            return np.flatnonzero(is_count).tolist()
+        return list(range(sheet.shape[1]))

@@ -18,6 +18,8 @@ from .shrinkage import choose_structure, estimate_covariances
 from .tables import Expression, listing, read_labels
 
 _AUTO_MARKERS = 60
+# A table of no more genes than this is a panel that someone has already chosen.
+_PANEL = 500
 _HANDFUL = 5
 # More rows than this cost time and hardly sharpen a covariance.
 _COVARIANCE_ROWS = 2000
@@ -74,7 +76,7 @@ def atlas_from_rows(
     donors = np.zeros_like(types) if groups is None else read_labels(groups, table, "groups")[1]
     genes, merge = merge_repeats(table.genes)
     cells = table.cells(merge)
-    if _keeps_all(n_markers, len(cell_types), cells.n_genes):
+    if _keeps_all(n_markers, cells.n_genes):
         _check_structure_fits(structure, len(cell_types), cells.n_genes)
 
     _refuse_log_normalised(cells)
@@ -88,8 +90,9 @@ def atlas_from_rows(
         culprits = listing(cell_types[unmeasured if unmeasured.any() else totals == 0])
         raise ValueError(f"No gene that all types have a value for is expressed in {culprits}.")
 
-    chosen = _choose_markers(moments.means[:, usable], moments.mean_errors[:, usable], n_markers)
-    markers = usable[chosen]
+    # A marker must also hold in a donor that the reference has not seen.
+    doubts = moments.mean_errors + moments.donor_variances
+    markers = usable[_choose_markers(moments.means[:, usable], doubts[:, usable], n_markers)]
     _check_structure_fits(structure, len(cell_types), len(markers))
     signature = _signature(cells, depths, moments, markers, structure)
     is_diagonal = isinstance(signature.covariances, Diagonal)
@@ -101,15 +104,14 @@ def atlas_from_rows(
     return Atlas(reference, markers, moments.means, genes, errors, blanks)
 
 
-def _keeps_all(n_markers: int | str, n_types: int, n_genes: int) -> bool:
-    """A table not much wider than the markers would be is a panel that someone has chosen."""
+def _keeps_all(n_markers: int | str, n_genes: int) -> bool:
     if isinstance(n_markers, str):
-        return n_markers == "all" or n_genes <= 2 * _AUTO_MARKERS * n_types
+        return n_markers == "all" or n_genes <= _PANEL
     return n_markers >= n_genes
 
 
 def _choose_markers(means: Array, mean_errors: Array, n_markers: int | str) -> Array:
-    if _keeps_all(n_markers, *means.shape):
+    if _keeps_all(n_markers, means.shape[1]):
         expressed = means.any(axis=0) | (n_markers == "all")
         return np.flatnonzero(expressed)
     count = _AUTO_MARKERS if isinstance(n_markers, str) else int(n_markers)

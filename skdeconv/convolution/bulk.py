@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from .._typing import Array
 from .atlas import Atlas
 from .genes import gene_keys, match_genes, naming_scheme
-from .screening import is_logged_sample, unexplained_share
+from .screening import is_centred_sample, is_logged_sample, unexplained_share
 from .tables import Expression, listing
 
 
@@ -81,14 +81,14 @@ class Bulk:
         values, logged = np.empty((self.cells.n_rows, len(at))), []
         for i, sample in enumerate(self):
             values[i] = sample[at]
-            if is_logged_sample(sample, means):
+            if is_logged_sample(sample, means) or is_centred_sample(sample, means):
                 logged.append(i)
 
         if logged:
             raise ValueError(
-                f"Sample {self.table.name_rows(logged)} seems to be on a log scale, but the "
-                "reference is linear, as RNA mixes. Undo the logarithm (for log2(x + 1), take "
-                "2**X - 1), and any centring."
+                f"Sample {self.table.name_rows(logged)} seems to be on a log scale or centred, "
+                "but the reference is linear, as RNA mixes. Pass linear expression: for "
+                "log2(x + 1), that is 2**X - 1."
             )
         rows = self._usable_rows(values)
         return values[rows], rows

@@ -43,8 +43,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         Profiles to use as they are. ``fit`` then ignores its arguments.
     n_markers : int, "auto" or "all", default="auto"
         The most genes to pick for each type against all others; a third as many are added for
-        each pair of types. "auto" is 60, but keeps every gene of a table with at most 120 genes a
-        type, and of a given ``reference`` that has correlations or is used without ``fit_noise``.
+        each pair of types. "auto" is 60, but keeps every gene of a table with at most 500, and
+        of a given ``reference`` that has correlations or is used without ``fit_noise``.
     covariance : {"auto", "diagonal", "low_rank", "full"}, default="auto"
         The structure of the covariances that ``fit`` estimates. "auto" takes the simplest that no
         richer one clearly beats on held-out rows.

@@ -75,7 +75,8 @@ class Moments:
     means: Array
     variances: Array
     sampling_errors: Array  # variance of the mean, for these donors
-    mean_errors: Array  # variance of a new donor's mean about it
+    mean_errors: Array  # the same, as an estimate for all donors
+    donor_variances: Array  # of a donor's own mean
     size_errors: Array  # the same for the RNA content, relative to it
     size_spreads: Array  # relative variance of a row's depth, beyond what independent genes give
     rows: list[Array]  # each type's rows, the shallowest first
@@ -104,7 +105,8 @@ def summarise(
         # The rows show the variation between their own donors, but not that of their mean.
         variances=variances + unseen + between / n_donors,
         sampling_errors=variances / n_rows + unseen,
-        mean_errors=variances / n_rows + unseen + between * (1 + 1 / n_donors),
+        mean_errors=variances / n_rows + unseen + between / n_donors,
+        donor_variances=between,
         size_errors=stacked("size_error"),
         size_spreads=np.maximum(stacked("size_spread") - independent, 0),
         rows=[rows[np.argsort(depths[rows], kind="stable")] for rows in members],

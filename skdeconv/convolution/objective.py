@@ -34,7 +34,7 @@ class Signature:
 
     means: Array
     covariances: Covariances
-    mean_errors: Array  # the variances that averaging over a sample's cells does not remove
+    mean_errors: Array  # the variances of the means, as estimates
 
     @cached_property
     def magnitudes(self) -> Array:
@@ -85,14 +85,14 @@ class Objective:
         return self._latest[1]
 
     def value(self, x: Array) -> float:
-        return self.at(x).value
+        try:
+            return self.at(x).value
+        except np.linalg.LinAlgError:  # singular covariances, on a face of the simplex
+            return np.inf
 
     def __call__(self, x: Array) -> tuple[float, Array]:
-        try:
-            point = self.at(x)
-        except np.linalg.LinAlgError:
-            return np.inf, np.full(len(x), np.nan)
-        return point.value, point.gradient
+        value = self.value(x)
+        return value, self.at(x).gradient if np.isfinite(value) else np.full(len(x), np.nan)
 
 
 def _resolution(y: Array) -> float:

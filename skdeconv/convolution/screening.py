@@ -53,6 +53,13 @@ def _steepness(values: Array) -> float:
     return np.log(top / upper) if upper > 0 else np.inf
 
 
+def is_centred_sample(y: Array, means: Array) -> bool:
+    """Whether a sample is about as negative as positive, although no mean is negative."""
+    if len(y) < 20 or not np.fmin.reduce(y) < 0 or (means < 0).any():
+        return False
+    return bool(-y[y < 0].sum() > y[y > 0].sum() / 2)
+
+
 def is_log_normalised(rows: Array) -> bool:
     """Whether rows are log1p of depth-normalised counts: undoing it gives all the same total."""
     rows = rows[rows.any(axis=1)]

@@ -46,7 +46,8 @@ def solve(objective: Objective, settings: Settings) -> Optimum:
         return best
     for start in other_starts(objective):
         found = descend(objective, start, settings)
-        margin = 1e-6 * (found.converged - best.converged or -1)
+        # Between two that tie up to rounding, prefer one that converged, and then the earlier.
+        margin = 1e-6 if found.converged and not best.converged else -1e-6
         if found.value < best.value + margin:
             best = found
     return best

@@ -38,6 +38,14 @@ def test_intervals_at_the_boundary(exact):
     assert model.test_absence(y).pvalue[0, 1] == 1
 
 
+def test_a_gene_that_only_one_type_can_explain_proves_that_type_present(exact):
+    means = np.array([[20, 0], [0, 20], [10, 10]])
+    model, y = exact(means, means.T / 4), [means @ [0.7, 0.3]]
+    lower, upper = model.predict_interval(y)
+    assert 0 < lower[0, 0] < 0.7 < upper[0, 0] < 1
+    assert (model.test_absence(y).pvalue == 0).all()
+
+
 def test_intervals_nest_and_cover_under_platform_bias(study):
     narrow, wide = (study.model.predict_interval(study.bulk, level) for level in (0.5, 0.95))
     assert (np.diff([wide[0], narrow[0], study.clean, narrow[1], wide[1]], axis=0) >= 0).all()

@@ -181,6 +181,11 @@ def test_logged_bulk_is_refused(study, pbmc, log):
             model.predict(log(bulk))
 
 
+def test_centred_bulk_is_refused(study):
+    with pytest.raises(ValueError, match="centred"):
+        study.model.predict(study.bulk - study.bulk.mean())
+
+
 @pytest.mark.parametrize("peak", [1e-3, 3, 16, 1e9])
 def test_linear_bulk_is_accepted_in_any_units(pbmc, peak):
     data, model = pbmc

@@ -2,7 +2,7 @@
 
     python bulk_speed.py DATA_FOLDER [--only exact predict jobs atlas]
 
-DATA_FOLDER holds pbmc_finotello/ and blood_newman/, as for bulk_accuracy.py. Run it on an idle
+DATA_FOLDER is that of bulk_accuracy.py; the jobs part uses its blood_newman set. Run it on an idle
 machine. The atlas part needs 4 GB of memory.
 """
 
@@ -75,11 +75,12 @@ def thousand_samples(folder, name):
 
 
 def predict(folder):
-    for name in ("pbmc_finotello", "blood_newman"):
+    for name in sorted(path.name for path in folder.iterdir() if path.is_dir()):
         model, samples = thousand_samples(folder, name)
         ours, _ = timed(model.predict, samples)
         # The peer takes each sample by itself, so a tenth of them gives its time.
-        theirs = 10 * timed(nu_svr, model.reference_, samples[:100, model.markers_])[0]
+        signature = model.reference_.means.T / model.reference_.cell_sizes
+        theirs = 10 * timed(nu_svr, signature, samples[:100, model.markers_])[0]
         print(
             f"Default predict, 1,000 samples, {len(model.markers_)} markers of {name}: "
             f"{ours:.1f} s, nu-SVR {theirs:.0f} s: {theirs / ours:.1f} times faster."

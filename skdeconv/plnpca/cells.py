@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import digamma, expit, gammaln
 
 from .._typing import Array
-from .parameters import Parameters
+from .parameters import Model, Parameters
 from .table import Block, Histogram
 
 Detail = Literal["predictor", "gradient", "information"]
@@ -18,7 +18,7 @@ _MIN_VARIANCE = 1e-12
 # Above its ceiling a rate grows as this power of exp(predictor). A flat top could not rank the
 # largest rows, and a much steeper one lets the log-normal tail back in.
 _TAIL_POWER = 0.1
-_KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down by 0.5%
+KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down by 0.5%
 # Predictions are made once, and can afford a finer rule.
 _FINE_NODES, _FINE_WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _FINE_WEIGHTS /= _FINE_WEIGHTS.sum()
@@ -31,6 +31,7 @@ class CellTerms:
     ``scores`` has the derivatives in the logs of ``"dispersion"`` and ``"ceiling"``, and in the
     logit of ``"presence"``. ``information`` has Fisher informations, which unlike ``curvature``
     are never negative, for those three, the ``"predictor"`` and ``"predictor,ceiling"``.
+    ``"charged"`` is the ceiling's at the central node alone.
     """
 
     value: Array
@@ -40,35 +41,42 @@ class CellTerms:
     information: dict[str, Array] = field(default_factory=dict)
 
 
+def spare_planes(model: Model) -> int:
+    """How many (b, p) arrays of working space ``cell_terms`` needs."""
+    return 17 if model.dispersion else 2
+
+
 def cell_terms(
-    block: Block, mean: Array, variance: Array, parameters: Parameters, detail: Detail
+    block: Block, mean: Array, variance: Array, spare: Array, parameters: Parameters, detail: Detail
 ) -> CellTerms:
-    """Evaluate a block. ``variance`` is used as scratch space."""
+    """Evaluate a block. ``variance`` and ``spare`` are overwritten, and hold some results."""
     if parameters.model.dispersion:
-        terms = _negative_binomial(block, mean, variance, parameters, detail)
+        terms = _negative_binomial(block, mean, variance, spare, parameters, detail)
     else:
-        terms = _poisson(block, mean, variance)
+        terms = _poisson(block, mean, variance, spare)
     if parameters.model.zero_inflation:
         _inflate_zeros(terms, block, presence_logit(block, parameters))
     return terms
 
 
-def _poisson(block: Block, mean: Array, variance: Array) -> CellTerms:
+def _poisson(block: Block, mean: Array, variance: Array, spare: Array) -> CellTerms:
     expected = variance
     expected *= 0.5
     expected += mean
     np.exp(expected, out=expected)
     expected *= block.effort
-    value = block.counts * mean
+    value = np.multiply(block.counts, mean, out=spare[0])
     value -= expected
-    return CellTerms(value, block.counts - expected, expected, {}, {"predictor": expected})
+    slope = np.subtract(block.counts, expected, out=spare[1])
+    return CellTerms(value, slope, expected, {}, {"predictor": expected})
 
 
 def _negative_binomial(
-    block: Block, mean: Array, variance: Array, parameters: Parameters, detail: Detail
+    block: Block, mean: Array, variance: Array, spare: Array, parameters: Parameters, detail: Detail
 ) -> CellTerms:
     counts, dispersion = block.counts, parameters.dispersion
-    expected, elasticity, inflation, scratch = np.empty((4, 3, *mean.shape))
+    expected, elasticity, inflation, scratch = spare[:12].reshape(4, 3, *mean.shape)
+    value, slope, curvature, log_inflation, mean_residual = spare[12:]
 
     spread = np.maximum(variance, _MIN_VARIANCE, out=variance)
     spread *= 3
@@ -79,11 +87,12 @@ def _negative_binomial(
     np.exp(expected, out=expected)
 
     crowding = np.multiply(expected, 1 / parameters.ceiling, out=elasticity)
-    crowding **= _KNEE
+    crowding **= KNEE
     crowding += 1
     log_brake = np.log(crowding, out=scratch)
-    log_brake *= (_TAIL_POWER - 1) / _KNEE
-    value = mean + _average(log_brake)
+    log_brake *= (_TAIL_POWER - 1) / KNEE
+    _average(log_brake, out=value)
+    value += mean
     expected *= np.exp(log_brake, out=scratch)
     expected *= block.effort
     np.divide(1 - _TAIL_POWER, crowding, out=elasticity)
@@ -91,7 +100,7 @@ def _negative_binomial(
 
     np.multiply(expected, 1 / dispersion, out=inflation)
     inflation += 1  # the count's variance over its mean
-    log_inflation = _average(np.log(inflation, out=scratch))
+    _average(np.log(inflation, out=scratch), out=log_inflation)
     value -= log_inflation
     value *= counts
     log_inflation *= dispersion
@@ -99,17 +108,17 @@ def _negative_binomial(
 
     residual = np.subtract(counts, expected, out=scratch)
     residual /= inflation
-    mean_residual = _average(residual)
+    _average(residual, out=mean_residual)
     slopes = np.multiply(residual, elasticity, out=scratch)
-    curvature = slopes[0] - slopes[2]
+    np.subtract(slopes[0], slopes[2], out=curvature)
     curvature /= spread
     curvature *= 0.5
-    terms = CellTerms(value, _average(slopes), curvature)
+    terms = CellTerms(value, _average(slopes, out=slope), curvature)
 
     if detail != "predictor":
         log_inflation += mean_residual
         terms.scores["dispersion"] = np.negative(log_inflation, out=log_inflation)
-        terms.scores["ceiling"] = mean_residual - terms.slope
+        terms.scores["ceiling"] = np.subtract(mean_residual, slope, out=mean_residual)
     if detail == "information":
         weight = expected / inflation
         terms.information = {
@@ -118,11 +127,52 @@ def _negative_binomial(
             "ceiling": _average(weight * (1 - elasticity) ** 2),
             "dispersion": _average((1 - 1 / inflation) ** 2) / 2,
         }
+    if parameters.model.ceiling:
+        _charge_for_ceiling(terms, expected[1], inflation[1], elasticity[1], parameters, detail)
     return terms
 
 
-def _average(at_nodes: Array) -> Array:
-    return (_WEIGHTS @ at_nodes.reshape(3, -1)).reshape(at_nodes.shape[1:])
+def _charge_for_ceiling(
+    terms: CellTerms,
+    expected: Array,
+    inflation: Array,
+    elasticity: Array,
+    parameters: Parameters,
+    detail: Detail,
+) -> None:
+    """Subtract ½ var(log ceiling) × the cell's information on it. The arrays are spent.
+
+    This is the price of an uncertain ceiling. Without it a ceiling is a free parameter, and sinks
+    to fit the noise of its column's largest count.
+    """
+    braking = 1 - elasticity
+    calm = np.reciprocal(inflation, out=inflation)
+    charge = expected
+    charge *= calm
+    charge *= braking
+    charge *= braking
+    if detail == "information":
+        terms.information["charged"] = charge.copy()
+    charge *= parameters.ceiling_variance / 2
+    terms.value -= charge
+
+    # The derivatives of log(charge), in the predictor and then in the other two.
+    in_predictor = elasticity * calm
+    elasticity -= _TAIL_POWER
+    elasticity *= 2 * KNEE / (1 - _TAIL_POWER)
+    in_predictor += elasticity
+    in_predictor *= charge
+    terms.slope -= in_predictor
+    if detail != "predictor":
+        calm *= charge
+        terms.scores["ceiling"] += in_predictor - calm
+        terms.scores["dispersion"] += calm - charge
+
+
+def _average(at_nodes: Array, out: Array | None = None) -> Array:
+    out = np.empty(at_nodes.shape[1:]) if out is None else out
+    np.matmul(_WEIGHTS, at_nodes.reshape(3, out.size), out=out.reshape(-1))
+    return out
 
 
 def _inflate_zeros(terms: CellTerms, block: Block, logit: Array) -> None:
@@ -153,7 +203,7 @@ def presence_logit(block: Block, parameters: Parameters) -> Array:
 
 def rate(predictor: Array, ceiling: Array) -> Array:
     """The expected count for one unit of effort: exp(predictor), levelling off at the ceiling."""
-    brake = np.logaddexp(0, _KNEE * (predictor - np.log(ceiling))) / _KNEE
+    brake = np.logaddexp(0, KNEE * (predictor - np.log(ceiling))) / KNEE
     return np.exp(predictor - (1 - _TAIL_POWER) * brake)
 
 

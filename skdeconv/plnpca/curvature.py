@@ -9,7 +9,7 @@ from .algebra import gram, inverse_root, unpack, weighted_grams
 from .cells import CellTerms
 from .parameters import Parameters, Rows
 from .predictor import Moments, Predictor
-from .priors import shared_precision, theta_prior, theta_summary
+from .priors import LOG_CEILING, shared_precision, theta_prior, theta_summary
 from .table import Block, CountTable
 
 _COVARIANCE_SWEEPS = 3
@@ -20,6 +20,7 @@ class Curvature:
     """What the data contribute to the curvature, without the columns' prior."""
 
     theta_hessians: Array  # (p, k, k), exact, so not always positive; only with a prior
+    ceiling_information: Array  # (p,), that the ceilings' variances are charged for
     column_information: Array  # (p, k + m, k + m) for (theta, extra), positive semi-definite
     shared_information: Array  # for ``shared``, with the rows' response to it allowed for
     row_roots: Array  # (n, q, q): inverse roots of the rows' precisions
@@ -41,11 +42,12 @@ def measure_curvature(table: CountTable, parameters: Parameters, rows: Rows) -> 
         hessians = np.zeros(1)
         if predictor.bayesian:
             hessians = predictor.column_hessians(moments, block.weights[:, None] * terms.curvature)
-        return hessians, column_information(block, moments, terms, predictor), shared
+        ceilings = block.weights @ terms.information["charged"] if parameters.model.ceiling else 0
+        return hessians, ceilings, column_information(block, moments, terms, predictor), shared
 
-    hessians, columns, shared = table.total(measure)
+    hessians, ceilings, columns, shared = table.total(measure)
     shared = shared + np.diag(shared_precision(parameters))
-    return Curvature(unpack(hessians), columns, shared, row_roots, row_response)
+    return Curvature(unpack(hessians), ceilings, columns, shared, row_roots, row_response)
 
 
 def _allow_for_surprises(terms: CellTerms, dispersion: Array) -> None:
@@ -99,13 +101,18 @@ def shared_information(block: Block, terms: CellTerms, predictor: Predictor) -> 
     return result, response
 
 
-def update_covariance(parameters: Parameters, hessians: Array) -> Parameters:
-    """Move each column's posterior covariance towards its optimum, and the prior with it."""
+def update_variances(parameters: Parameters, curvature: Curvature) -> Parameters:
+    """Move the columns' posterior variances towards their optimum, and the prior with them."""
+    if parameters.model.ceiling:
+        variance = 1 / (curvature.ceiling_information + LOG_CEILING.sd**-2)
+        parameters = replace(parameters, ceiling_variance=variance)
+    if not parameters.model.bayesian:
+        return parameters
     root = np.linalg.cholesky(parameters.covariance)
     for _ in range(_COVARIANCE_SWEEPS):
         prior = theta_prior(*theta_summary(parameters), parameters).precision
         # The Hessians hold near the old covariance only, so no variance may more than double.
-        ratios, axes = np.linalg.eigh(root.mT @ (hessians + prior) @ root)
+        ratios, axes = np.linalg.eigh(root.mT @ (curvature.theta_hessians + prior) @ root)
         new_root = root @ axes / np.sqrt(np.maximum(ratios, 0.5) ** 0.8)[:, None, :]
         parameters = replace(parameters, covariance=new_root @ new_root.mT)
     return parameters

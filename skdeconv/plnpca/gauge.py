@@ -16,7 +16,7 @@ from .parameters import Parameters, Rows
 from .priors import theta_prior, theta_summary
 from .table import Block, CountTable
 
-_MAX_EVALS = 15
+_MAX_EVALS = 40
 
 
 def regauge(table: CountTable, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:

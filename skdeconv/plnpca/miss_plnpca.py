@@ -235,7 +235,8 @@ def _read_params(params: Mapping[str, ArrayLike], table: CountTable, q: int) -> 
 
     theta = start["C"] if e else np.hstack([start["beta"].T, start["C"]])
     shared, covariance = start["beta"] if e else np.empty(0), np.zeros((p, d + q, d + q))
-    parameters = Parameters(Model(), q, theta, np.empty((p, 0)), shared, covariance, np.zeros(p))
+    unused = np.zeros(p)
+    parameters = Parameters(Model(), q, theta, np.empty((p, 0)), shared, covariance, unused, unused)
     precision = np.eye(q) / start["S"][:, :, None] ** 2
     return Fit(parameters, Rows.from_precision(start["M"], precision, Model()))
 

@@ -36,7 +36,7 @@ def data_elbo(table: CountTable, parameters: Parameters, rows: Rows) -> tuple[fl
 
 
 def elbo(table: CountTable, parameters: Parameters, rows: Rows) -> tuple[float, Gradient]:
-    """What a fit maximises, but for the columns' entropy, which no gradient step changes."""
+    """What a fit maximises, but for ``variance_terms``."""
     value, gradient = data_elbo(table, parameters, rows)
     prior, theta, extra, shared = log_prior(parameters)
     return value + prior, Gradient(

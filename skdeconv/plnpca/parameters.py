@@ -34,6 +34,7 @@ class Parameters:
     extra: Array  # (p, m): log dispersion, log ceiling, d presence coefficients, where fitted
     shared: Array  # e coefficients of the cell covariates, then e for presence, where fitted
     covariance: Array  # (p, k, k): the posterior covariance of theta, zero without a prior
+    ceiling_variance: Array  # (p,): the posterior variance of each log ceiling
     log_top_rates: Array  # (p,), from the training table; the ceilings are measured from them
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._typing import Array
 from .algebra import apply, multiplicity, pack, packed_outer, unpack
-from .cells import CellTerms, Detail, cell_terms, expected_counts
+from .cells import CellTerms, Detail, cell_terms, expected_counts, spare_planes
 from .parameters import Parameters, Rows
 from .table import Block
 
@@ -19,6 +19,7 @@ class Moments(NamedTuple):
     product: Array  # (b, p): the mean of t · theta
     mean: Array  # (b, p): the same with the cell covariates' part
     variance: Array  # (b, p)
+    spare: Array  # (s, b, p): working space for the cells' terms
 
 
 class Predictor:
@@ -37,25 +38,29 @@ class Predictor:
 
     def moments(self, block: Block, rows: Rows) -> Moments:
         regressors = np.hstack([block.design, rows.mean])
-        mean = product = regressors @ self.parameters.theta.T
+        # One allocation, which the allocator hands back for the next block. Separate arrays come
+        # as fresh pages each time, and faulting those in took longer than the arithmetic.
+        planes = np.empty((2 + spare_planes(self.parameters.model), *block.counts.shape))
+        mean = product = np.matmul(regressors, self.parameters.theta.T, out=planes[0])
         if self.parameters.cell_coef.size:
             mean = product + block.cell_design @ self.parameters.cell_coef
         if self.bayesian:
             row_moments = packed_outer(regressors)
             row_moments[:, -self.n_latent_pairs :] += rows.variance
-            variance = row_moments @ self._variance_map.T
-            variance -= product**2
+            variance = np.matmul(row_moments, self._variance_map.T, out=planes[1])
+            variance -= np.square(product, out=planes[2])
         else:
             row_moments = rows.variance
-            variance = row_moments @ self._variance_map.T
-        return Moments(regressors, row_moments, product, mean, variance)
+            variance = np.matmul(row_moments, self._variance_map.T, out=planes[1])
+        return Moments(regressors, row_moments, product, mean, variance, planes[2:])
 
     def evaluate(
         self, block: Block, rows: Rows, detail: Detail = "predictor"
     ) -> tuple[Moments, CellTerms]:
         """Return the moments, whose ``variance`` is spent, and the cells' terms."""
         moments = self.moments(block, rows)
-        return moments, cell_terms(block, moments.mean, moments.variance, self.parameters, detail)
+        inputs = moments.mean, moments.variance, moments.spare
+        return moments, cell_terms(block, *inputs, self.parameters, detail)
 
     def expected_counts(self, block: Block, rows: Rows) -> Array:
         moments = self.moments(block, rows)

@@ -28,7 +28,7 @@ class Pooling(NamedTuple):
 
 
 _LOG_DISPERSION = Pooling(sd=0.7, average=0.0, average_sd=2.5)
-_LOG_CEILING = Pooling(sd=1.5, average=2.0, average_sd=0.7)  # above the column's top rate
+LOG_CEILING = Pooling(sd=1.5, average=1.0, average_sd=1.5)  # above the column's top rate
 _PRESENCE = Pooling(sd=1.5, average=0.0, average_sd=_AVERAGE_SD)
 
 
@@ -78,7 +78,7 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
 def extra_pooling(parameters: Parameters) -> tuple[Array, Array, Array]:
     """The three fields of ``Pooling``, with an entry for each column of ``extra``."""
     model = parameters.model
-    priors = [_LOG_DISPERSION] * model.dispersion + [_LOG_CEILING] * model.ceiling
+    priors = [_LOG_DISPERSION] * model.dispersion + [LOG_CEILING] * model.ceiling
     priors += [_PRESENCE] * (parameters.d * model.zero_inflation)
     sd, average, average_sd = np.reshape(priors, (-1, 3)).T
     return sd, average, average_sd
@@ -114,8 +114,12 @@ def log_prior(parameters: Parameters) -> tuple[float, Array, Array, Array]:
     return prior.value - penalty / 2, theta_gradient, extra_gradient, shared_gradient
 
 
-def column_entropy(parameters: Parameters) -> float:
-    """The entropy of theta's posterior, less the constant that ``log_prior`` also leaves out."""
-    if not parameters.model.bayesian:
-        return 0.0
-    return float(np.linalg.slogdet(parameters.covariance)[1].sum() + parameters.theta.size) / 2
+def variance_terms(parameters: Parameters) -> float:
+    """The ELBO's terms in the columns' variances alone, which no gradient step changes."""
+    total = 0.0
+    if parameters.model.bayesian:
+        total += np.linalg.slogdet(parameters.covariance)[1].sum() + parameters.theta.size
+    if parameters.model.ceiling:
+        ratios = parameters.ceiling_variance / LOG_CEILING.sd**2
+        total += (np.log(ratios) - ratios + 1).sum()
+    return float(total) / 2

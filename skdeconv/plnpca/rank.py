@@ -132,7 +132,11 @@ def _make_folds(sample: CountTable, whole: Block, labels: Array) -> list[_Fold]:
         held_out = observed & (labels == label)
         if held_out.any() and (observed & ~held_out).any() and n_held_out < _ENOUGH_HELD_OUT:
             counts = np.where(whole.gaps | held_out, np.nan, whole.counts)
-            folds.append(_Fold(replace(sample, counts=counts, count_rows=None, missing_value=np.nan), held_out))
+            folds.append(
+                _Fold(
+                    replace(sample, counts=counts, count_rows=None, missing_value=np.nan), held_out
+                )
+            )
             n_held_out += held_out.sum()
     if len(folds) == 1:
         return folds

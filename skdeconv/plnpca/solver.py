@@ -7,19 +7,19 @@ import numpy as np
 
 from .._optimize import minimize
 from .._typing import Array
-from .curvature import measure_curvature, update_covariance
+from .curvature import measure_curvature, update_variances
 from .gauge import regauge
 from .objective import elbo
 from .parameters import Model, Parameters, Rows
 from .predictor import Predictor
-from .priors import column_entropy
+from .priors import variance_terms
 from .rows import refine_block, solve_rows
 from .start import initial_parameters
 from .table import CountTable
 from .whitening import Whitening
 
 _EVALS_PER_ROUND = 10
-_ROW_STEPS_PER_ROUND = 2
+_ROW_STEPS_PER_ROUND = 1
 _ROW_STEPS_AT_START = 4
 _ROUND_SHARE = 0.01
 _PILOT_ROWS = 4000
@@ -95,11 +95,17 @@ def _refine_rows(table: CountTable, fit: Fit, tolerance: float) -> None:
 def _climb(table: CountTable, fit: Fit, settings: Settings, tolerance: float) -> float:
     """Run NLopt on all the means and point estimates at once, and return the ELBO reached."""
     curvature = measure_curvature(table, fit.parameters, fit.rows)
-    if fit.parameters.model.bayesian:
-        fit.parameters = update_covariance(fit.parameters, curvature.theta_hessians)
+    fit.parameters = update_variances(fit.parameters, curvature)
     whitening = Whitening(table, fit.parameters, fit.rows, curvature)
 
+    round_ends = fit.n_evals + _EVALS_PER_ROUND
+
+    def is_enough(x: Array, gradient: Array) -> bool:
+        """Asked at each new best point, so a long line search is not cut short."""
+        return fit.n_evals >= round_ends or bool(x.any() and gradient @ gradient / 2 < tolerance)
+
     def loss(x: Array) -> tuple[float, Array]:
+        fit.n_evals += 1
         with np.errstate(all="ignore"):
             value, gradient = elbo(table, *whitening.point(x))
             return -value, -whitening.gradient(gradient)
@@ -107,11 +113,10 @@ def _climb(table: CountTable, fit: Fit, settings: Settings, tolerance: float) ->
     best = minimize(
         loss,
         np.zeros(whitening.size),
-        is_converged=lambda x, gradient: bool(x.any() and gradient @ gradient / 2 < tolerance),
-        max_evals=int(min(_EVALS_PER_ROUND, settings.maxeval - fit.n_evals)),
+        is_converged=is_enough,
+        max_evals=int(min(3 * _EVALS_PER_ROUND, settings.maxeval - fit.n_evals)),
         algorithm=settings.algorithm,
     )
     fit.parameters, fit.rows = whitening.point(best.x)
-    fit.n_evals += best.n_evals
     fit.promised_gain = float(best.gradient @ best.gradient) / 2
-    return column_entropy(fit.parameters) - best.value
+    return variance_terms(fit.parameters) - best.value

@@ -1,7 +1,6 @@
 """Starting points, which need no complete row and no random numbers."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -10,7 +9,6 @@ from .._typing import Array
 from .algebra import apply, gram, inverse_root, ridged, weighted_grams
 from .objective import over_columns
 from .parameters import Model, Parameters
-from .priors import extra_pooling
 from .table import Block, CountTable
 
 _POWER_STEPS = 3
@@ -29,21 +27,27 @@ def initial_parameters(table: CountTable, model: Model, q: int) -> Parameters:
         fitted = block.design @ coef.T + block.cell_design @ cell_coef
         return _log_rates(block) - fitted * (block.effort > 0)
 
-    eigenvalues, axes = _principal_axes(table, residuals, q)
+    scale = np.ones(p)
+    if not model.dispersion:  # a Poisson column's information on its log rate is its mean count
+        (totals,) = table.total(lambda block: (block.weights @ block.counts,))
+        scale = np.sqrt(totals / (table.observed_weight + 1) + 1)
+    eigenvalues, axes = _principal_axes(table, lambda block: residuals(block) * scale, q)
+    axes /= scale[:, None]
     observed_share = max(table.observed_weight.mean() / table.weights.sum(), 1 / p)
     loadings = axes * np.maximum(np.sqrt(eigenvalues) / observed_share, _MIN_LOADING)
     theta = np.hstack([coef, loadings])
     variances = model.bayesian / (table.observed_weight + _START_PRECISION)
-    parameters = Parameters(
+    n_extra = model.dispersion + model.ceiling + model.zero_inflation * coef.shape[1]
+    return Parameters(
         model,
         q,
         theta,
-        extra=np.empty((p, 0)),
+        extra=np.zeros((p, n_extra)),
         shared=np.r_[cell_coef, np.zeros(e * model.zero_inflation)],
         covariance=variances[:, None, None] * np.eye(theta.shape[1]),
+        ceiling_variance=model.ceiling / (table.observed_weight + _START_PRECISION),
         log_top_rates=_log_top_rates(table) if model.ceiling else np.zeros(p),
     )
-    return replace(parameters, extra=np.tile(extra_pooling(parameters)[1], (p, 1)))
 
 
 def _log_rates(block: Block) -> Array:

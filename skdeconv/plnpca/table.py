@@ -16,7 +16,7 @@ from .._typing import Array
 
 T = TypeVar("T")
 
-_BLOCK_CELLS = 2**15
+_BLOCK_CELLS = 2**16
 _MIN_BLOCK_ROWS = 128  # fewer would leave the matrix products of a wide table memory-bound
 _MAX_BLOCK_ROWS = 2048
 _MAX_CACHED_CELLS = 2**21  # a larger table is never copied: its blocks are rebuilt on each pass
@@ -72,7 +72,9 @@ class CountTable:
         """Some of the rows. The counts are not copied."""
         return replace(
             self,
-            count_rows=(np.arange(self.shape[0]) if self.count_rows is None else self.count_rows)[rows],
+            count_rows=(np.arange(self.shape[0]) if self.count_rows is None else self.count_rows)[
+                rows
+            ],
             offsets=self.offsets[rows],
             design=self.design[rows],
             cell_design=self.cell_design[rows],
@@ -104,7 +106,9 @@ class CountTable:
         def run(index: int) -> T:
             # A trial step may overflow. The solvers see that in its value, and step back.
             with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-                return work(self._cached[index] if self._cached else self.block(self._slices[index]))
+                return work(
+                    self._cached[index] if self._cached else self.block(self._slices[index])
+                )
 
         indices = range(len(self._slices))
         # Starting a thread costs as much as a pass over a small table.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._typing import Array
-from .algebra import apply, gram, inverse_root, ridged, weighted_grams
-from .cells import CellTerms
+from .algebra import apply, gram, inverse_root, packed_outer, ridged, weighted_grams
+from .cells import KNEE, CellTerms
 from .curvature import column_information, shared_information
 from .objective import over_columns
 from .parameters import Parameters, Rows
@@ -36,6 +36,10 @@ class Uncertainty:
         common = rng.standard_normal(self.shared_loadings.shape[1])
         error = apply(self.own_roots, rng.standard_normal(self.own_roots.shape[:2]))
         error += self.common_loadings @ common
+        if parameters.model.ceiling:
+            # Data bound a ceiling sharply from below, where they are linear in ceiling ** -KNEE.
+            drop = np.maximum(-error[:, k + 1], 0)
+            error[:, k + 1] += drop - np.log1p(KNEE * drop) / KNEE
         return replace(
             parameters,
             theta=parameters.theta + error[:, :k],
@@ -60,7 +64,10 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         # The share of a cell that goes into placing its own row says nothing about its column.
         for name in {"predictor", "predictor,ceiling", "ceiling"} & terms.information.keys():
             terms.information[name] = terms.information[name] * (1 - leverage)
-        return plain, column_information(block, moments, terms, predictor), coupling, shared
+        # Nor does the unknown part of a row's position say anything about loadings.
+        known = packed_outer(moments.regressors) if predictor.bayesian else 0 * moments.row_moments
+        reduced = column_information(block, moments._replace(row_moments=known), terms, predictor)
+        return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)
     own_roots = inverse_root(ridged(reduced + prior)).mT

@@ -17,7 +17,7 @@ from skdeconv.plnpca.gauge import regauge
 from skdeconv.plnpca.objective import data_elbo, elbo
 from skdeconv.plnpca.parameters import Model, Rows
 from skdeconv.plnpca.predictor import Predictor
-from skdeconv.plnpca.priors import column_entropy
+from skdeconv.plnpca.priors import variance_terms
 from skdeconv.plnpca.rows import solve_rows
 from skdeconv.plnpca.start import initial_parameters
 from skdeconv.plnpca.table import CountTable
@@ -87,7 +87,9 @@ def test_whitened_gradient_matches_finite_differences(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_certain_posterior_gives_scipys_log_probability(model):
     table, parameters, rows = problem(model)
-    parameters = replace(parameters, covariance=0 * parameters.covariance)
+    parameters = replace(
+        parameters, covariance=0 * parameters.covariance, ceiling_variance=np.zeros(5)
+    )
     rows = Rows.from_precision(rows.mean, 1e12 * rows.precision, model)
     predictor = np.hstack([table.design, rows.mean]) @ parameters.theta.T
     predictor += table.cell_design @ parameters.cell_coef
@@ -137,10 +139,10 @@ def test_the_gauge_move_keeps_the_predictors_and_raises_the_elbo(model):
     table, parameters, _ = problem(model, n=40)
     rows, block = solve_rows(table, parameters), table.block(slice(None))
     means = Predictor(parameters).moments(block, rows).mean
-    before = elbo(table, parameters, rows)[0] + column_entropy(parameters)
+    before = elbo(table, parameters, rows)[0] + variance_terms(parameters)
     moved = regauge(table, parameters, rows, 1e-8)
     assert_allclose(Predictor(moved).moments(block, rows).mean, means, atol=1e-10)
-    assert elbo(table, moved, rows)[0] + column_entropy(moved) > before
+    assert elbo(table, moved, rows)[0] + variance_terms(moved) > before
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)

@@ -1,6 +1,6 @@
 """Count imputation and cell-type deconvolution as scikit-learn estimators."""
 
-from . import datasets, metrics
+from . import datasets, metrics, plotting
 from .convolution import (
     ConvolutionDeconvolver,
     Reference,
@@ -28,4 +28,5 @@ __all__ = [
     "make_pseudobulk",
     "metrics",
     "miss_plnpca",
+    "plotting",
 ]

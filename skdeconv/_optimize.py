@@ -24,7 +24,7 @@ ALGORITHMS = {
     "mma": nlopt.LD_MMA,
 }
 # NLopt's own choice grows as the problem shrinks, and is far slower.
-_LBFGS_MEMORY = 12
+_LBFGS_MEMORY = 8
 _FEASIBILITY_TOLERANCE = 1e-9
 # NLopt's ways of giving up. None says whether the point is good, so the caller's test decides.
 _NLOPT_STOPS = (nlopt.ForcedStop, nlopt.RoundoffLimited, nlopt.runtime_error)

@@ -46,7 +46,7 @@ class HiddenCellScorer:
     fraction : float, default=0.2
         The share of the observed cells to hide.
     columns : list of labels or positions, optional
-        The columns to hide cells in. By default, an imputer's ``count_names_`` if it has them,
+        The columns to hide cells in. By default, an imputer's ``count_columns_`` if it has them,
         and else all. Give them to compare imputers on a table with covariates or offsets.
     metric : callable, default=poisson_deviance
         Maps the true and the imputed values of the hidden cells to an error.
@@ -102,7 +102,4 @@ class HiddenCellScorer:
     def _positions(self, sheet: Sheet, imputer: Any) -> list[int]:
         if self.columns is not None:
             return [sheet.find(column, "columns") for column in self.columns]
-        if hasattr(imputer, "count_names_"):
-            is_count = np.isin(imputer.get_feature_names_out(), imputer.count_names_)
-            return np.flatnonzero(is_count).tolist()
-        return list(range(sheet.shape[1]))
+        return list(getattr(imputer, "count_columns_", range(sheet.shape[1])))

@@ -15,6 +15,7 @@ Detail = Literal["predictor", "gradient", "information"]
 # Three-point Gauss-Hermite: the nodes are the mean and the mean ± √3 standard deviations.
 _WEIGHTS = np.array([1, 4, 1]) / 6
 _MIN_VARIANCE = 1e-12
+_MAX_LOG_RATE = 200.0  # an overflow in a gap would survive its zero effort, as NaN
 # Above its ceiling a rate grows as this power of exp(predictor). A flat top could not rank the
 # largest rows, and a much steeper one lets the log-normal tail back in.
 _TAIL_POWER = 0.1
@@ -63,7 +64,7 @@ def _poisson(block: Block, mean: Array, variance: Array, spare: Array) -> CellTe
     expected = variance
     expected *= 0.5
     expected += mean
-    np.exp(expected, out=expected)
+    np.exp(np.minimum(expected, _MAX_LOG_RATE, out=expected), out=expected)
     expected *= block.effort
     value = np.multiply(block.counts, mean, out=spare[0])
     value -= expected
@@ -214,7 +215,7 @@ def expected_counts(block: Block, mean: Array, variance: Array, parameters: Para
         for node, weight in zip(_FINE_NODES, _FINE_WEIGHTS, strict=True):
             expected += weight * rate(mean + node * deviation, parameters.ceiling)
     else:
-        expected = np.exp(mean + variance / 2)
+        expected = np.exp(np.minimum(mean + variance / 2, _MAX_LOG_RATE))
     if parameters.model.zero_inflation:
         expected *= expit(presence_logit(block, parameters))
     return expected * block.exposure

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._typing import Array
-from .algebra import gram, inverse_root, unpack, weighted_grams
+from .algebra import gram, inverse_root, ridged, unpack, weighted_grams
 from .cells import CellTerms
 from .parameters import Parameters, Rows
 from .predictor import Moments, Predictor
@@ -32,7 +32,7 @@ def measure_curvature(table: CountTable, parameters: Parameters, rows: Rows) -> 
     row_roots = np.empty_like(rows.precision)
     row_response = np.empty((*rows.mean.shape, len(parameters.cell_coef)))
 
-    def measure(block: Block) -> tuple[Array, ...]:
+    def measure(block: Block) -> tuple[Array | float, ...]:
         posterior = rows[block.rows]
         moments, terms = predictor.evaluate(block, posterior, "information")
         if parameters.model.dispersion:
@@ -108,7 +108,7 @@ def update_variances(parameters: Parameters, curvature: Curvature) -> Parameters
         parameters = replace(parameters, ceiling_variance=variance)
     if not parameters.model.bayesian:
         return parameters
-    root = np.linalg.cholesky(parameters.covariance)
+    root = np.linalg.cholesky(ridged(parameters.covariance))
     for _ in range(_COVARIANCE_SWEEPS):
         prior = theta_prior(*theta_summary(parameters), parameters).precision
         # The Hessians hold near the old covariance only, so no variance may more than double.

@@ -51,7 +51,9 @@ def _best_frame(table: CountTable, parameters: Parameters, rows: Rows, tolerance
     average, scatter = theta_summary(parameters)
 
     scale = np.eye(k) / np.sqrt(weights.sum())
-    scale[:d, :d] = inverse_root(ridged(second_moment[None, :d, :d]))[0]
+    # Where few rows leave a covariate direction open, only the prior resists a move along it.
+    resistance = second_moment[:d, :d] + parameters.model.bayesian * np.eye(d)
+    scale[:d, :d] = inverse_root(ridged(resistance[None]))[0]
 
     def frame_at(x: Array) -> Array:
         frame = np.eye(k)

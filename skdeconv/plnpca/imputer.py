@@ -57,7 +57,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Whether counts are negative binomial, with a dispersion for each column, or Poisson.
     fit_ceiling : bool, default=True
         Whether each column's rate levels off at a fitted ceiling, which keeps the log-normal tail
-        from imputing absurd counts. It is on only together with ``fit_dispersion``.
+        from imputing absurd counts. ``fit_dispersion=False`` and ``alpha=0`` each turn it off.
     zero_inflation : bool, default=False
         Whether to add a logistic model of presence on the same covariates.
     alpha : float or "auto", default="auto"
@@ -83,8 +83,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The rank that was fitted.
     rank_curve_ : RankCurve or None
         With ``q="auto"``, the ``ranks`` tried, with their held-out ``loss``.
-    count_names_ : ndarray of shape (p,)
-        The names of the count columns.
+    count_columns_, count_names_ : ndarray of shape (p,)
+        The positions and the names of the count columns.
     covariate_names_, cell_covariate_names_ : ndarray of shape (d,) and (e,)
         The names of the encoded terms.
     intercept_, coef_, cell_coef_ : ndarray of shape (p,), (p, d) and (e,)
@@ -360,7 +360,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not is_blank(self.missing_values):
             check_scalar(self.missing_values, "missing_values", Real)
         dispersion = bool(self.fit_dispersion)
-        ceiling = dispersion and bool(self.fit_ceiling)
+        ceiling = dispersion and self.alpha != 0 and bool(self.fit_ceiling)
         return Model(dispersion, ceiling, bool(self.zero_inflation), self.alpha)
 
     def _solve(self, table: CountTable, model: Model) -> Fit:
@@ -387,6 +387,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.elbo_path_ = np.array(fit.elbo_path)
         self.elbo_, self.n_iter_ = fit.elbo_path[-1], len(fit.elbo_path)
         self.converged_ = fit.converged
+        self.count_columns_ = np.array(layout.counts)
         self.count_names_ = self.get_feature_names_out()[layout.counts]
         self.covariate_names_ = layout.row_design.term_names
         self.cell_covariate_names_ = layout.cell_design.term_names

@@ -14,7 +14,7 @@ class Model:
     """Which extensions of Poisson log-normal PCA are on. The defaults are the exact model."""
 
     dispersion: bool = False
-    ceiling: bool = False  # needs dispersion
+    ceiling: bool = False  # needs dispersion and a prior
     zero_inflation: bool = False
     alpha: float | Literal["auto"] = 0.0
 

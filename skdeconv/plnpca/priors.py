@@ -61,8 +61,10 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
     learnt = k if alpha == "auto" else parameters.d
     floor = np.r_[np.full(parameters.d, _COEF_FLOOR), np.full(parameters.q, _SPREAD_FLOOR)]
     spread = (scatter[:learnt, :learnt] + np.diag(floor[:learnt] ** 2)) / p
-    precision[:learnt, :learnt] = np.linalg.inv(spread)
-    value = -p * (np.linalg.slogdet(spread)[1] + learnt) / 2
+    variances, axes = np.linalg.eigh(spread)
+    variances = np.maximum(variances, _SPREAD_FLOOR**2 / p)  # as they are, but for rounding
+    precision[:learnt, :learnt] = axes / variances @ axes.T
+    value = -p * (np.log(variances).sum() + learnt) / 2
     on_average = average_precision(k)
     if alpha != "auto":
         precision[learnt:, learnt:] = alpha * np.eye(parameters.q)

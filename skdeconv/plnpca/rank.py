@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ _MIN_ROWS = 200
 _PATIENCE = 6  # factors
 _IDLE_FACTORS = 3
 _ACTIVE_SHARE = 0.05  # of a factor's unit variance, that the rows' means account for
-_NEGLIGIBLE_SHARE = 1e-3
+_NEGLIGIBLE_SHARE = 0.005
 # Held-out scores settle long before the ELBO does.
 _SETTINGS = Settings(ftol_rel=1e-4, max_rounds=20)
 
@@ -38,7 +39,7 @@ class RankCurve(NamedTuple):
     loss : ndarray of shape (n_ranks,)
         The mean squared error of the held-out counts, on the square-root scale.
     n_active : ndarray of shape (n_ranks,)
-        How many of the factors the fits used. The learnt prior switches the others off.
+        How many of the factors most folds used. The learnt prior switches the others off.
     """
 
     ranks: Array
@@ -47,9 +48,14 @@ class RankCurve(NamedTuple):
 
     @property
     def chosen(self) -> int:
-        """The active factors of the smallest rank whose loss is within 0.1% of the lowest."""
-        best = np.argmax(self.loss <= self.loss.min() * (1 + _NEGLIGIBLE_SHARE))
-        return max(int(self.n_active[best]), 1)
+        """The active factors of the smallest rank whose loss is within 0.5% of the lowest.
+
+        A fit that switched factors off only repeats a lower rank, and counts only if that rank
+        was not tried: repeats would give it several draws at the lowest loss.
+        """
+        full = self.n_active == self.ranks
+        loss = np.where(full | ~np.isin(self.n_active, self.ranks[full]), self.loss, np.inf)
+        return int(self.n_active[np.argmax(loss <= loss.min() * (1 + _NEGLIGIBLE_SHARE))])
 
 
 class _Fold(NamedTuple):
@@ -76,11 +82,12 @@ def search_rank(
     with Parallel(n_jobs if len(folds) > 1 else 1, prefer="threads") as parallel:
         for q in _ladder(min(sample.shape[1] - 1, MAX_AUTO_RANK)):
             results = parallel(delayed(_try_rank)(fold, whole, model, q) for fold in folds)
-            losses, n_active = zip(*results, strict=True)
-            points.append((q, np.average(np.hstack(losses), weights=weights), max(n_active)))
+            losses, in_use = zip(*results, strict=True)
+            n_active = max(median_high(in_use), 1)
+            points.append((q, np.average(np.hstack(losses), weights=weights), n_active))
             curve = RankCurve(*map(np.array, zip(*points, strict=True)))
             on_rank()
-            if q >= min(curve.chosen + _PATIENCE, max(n_active) + _IDLE_FACTORS):
+            if q >= min(curve.chosen + _PATIENCE, n_active + _IDLE_FACTORS):
                 break
     return curve
 

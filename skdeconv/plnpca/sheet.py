@@ -92,8 +92,9 @@ class Sheet:
 
     def numbers(self, positions: Sequence[int]) -> Any:
         """Some columns as a numeric array or CSR matrix, without a copy where that is possible."""
-        run = list(positions) == list(range(positions[0], positions[0] + len(positions)))
-        columns = slice(positions[0], positions[-1] + 1) if run else list(positions)
+        positions = [int(position) for position in positions]
+        run = positions == list(range(positions[0], positions[0] + len(positions)))
+        columns = slice(positions[0], positions[-1] + 1) if run else positions
         whole = run and len(positions) == self.shape[1]
         if self.frame is None and self.data.dtype != object:
             return self.data if whole else self.data[:, columns]

@@ -14,6 +14,7 @@ from .table import Block, CountTable
 _POWER_STEPS = 3
 _OVERSAMPLING = 10
 _START_PRECISION = 10.0
+_START_NOISE = 0.2, 1.0  # the range of 1 / dispersion
 _MIN_LOADING = 0.05  # zero loadings are a stationary point, which no solver leaves
 
 
@@ -38,11 +39,17 @@ def initial_parameters(table: CountTable, model: Model, q: int) -> Parameters:
     theta = np.hstack([coef, loadings])
     variances = model.bayesian / (table.observed_weight + _START_PRECISION)
     n_extra = model.dispersion + model.ceiling + model.zero_inflation * coef.shape[1]
+    extra = np.zeros((p, n_extra))
+    if model.dispersion:
+        # Too much noise at the start would get the weaker factors switched off for good.
+        (squares,) = table.total(lambda block: (block.weights @ residuals(block) ** 2,))
+        unexplained = (squares + 1) / (table.observed_weight + 1) - (loadings**2).sum(axis=1)
+        extra[:, 0] = -np.log(np.clip(unexplained.mean(), *_START_NOISE))
     return Parameters(
         model,
         q,
         theta,
-        extra=np.zeros((p, n_extra)),
+        extra=extra,
         shared=np.r_[cell_coef, np.zeros(e * model.zero_inflation)],
         covariance=variances[:, None, None] * np.eye(theta.shape[1]),
         ceiling_variance=model.ceiling / (table.observed_weight + _START_PRECISION),

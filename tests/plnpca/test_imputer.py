@@ -96,6 +96,19 @@ def test_recovers_coefficients_dispersion_and_covariance():
     assert_allclose(covariance, data.loadings @ data.loadings.T, atol=0.15, rtol=0.1)
 
 
+def test_a_weak_factor_is_not_mistaken_for_dispersion():
+    imputer = PLNPCAImputer(2).fit(make_counts(60, 6, mean_count=30, random_state=0).data)
+    assert imputer.explained_variance_[1] > 0.25
+    assert imputer.dispersion_.min() > 30
+
+
+def test_fits_more_covariates_than_rows():
+    X = make_counts(2, 2, n_covariates=3, mean_count=1e6, missing=0, random_state=0).data
+    X[1, :2] = np.nan
+    filled = PLNPCAImputer(1, covariates=[2, 3, 4]).fit_transform(X)
+    assert 0 < filled[1, :2].max() < 10 * X[0].max()
+
+
 def test_recovers_a_cell_covariate_and_an_offset():
     rng = np.random.default_rng(0)
     wind, effort = rng.normal(5, 2, (200, 4)), rng.uniform(0.5, 4, (200, 4))

@@ -1,0 +1,76 @@
+"""Pictures of how the imputer's fit went."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .._typing import Array
+from ..plnpca.imputer import PLNPCAImputer
+from ._display import BLUE, ORANGE, Axes, Display
+
+
+@dataclass(eq=False)
+class RankCurveDisplay(Display):
+    """The held-out loss of each rank that ``q="auto"`` tried.
+
+    Parameters
+    ----------
+    ranks, loss : ndarray of shape (n_ranks,)
+    chosen : int
+
+    Examples
+    --------
+    >>> from skdeconv import PLNPCAImputer, datasets
+    >>> imputer = PLNPCAImputer(random_state=0).fit(datasets.make_counts(40, 5).data)
+    >>> display = RankCurveDisplay.from_estimator(imputer)
+    """
+
+    ranks: Array
+    loss: Array
+    chosen: int
+
+    @classmethod
+    def from_estimator(cls, imputer: PLNPCAImputer, *, ax: Axes = None) -> Self:
+        """Draw the curve of an imputer that was fitted with ``q="auto"``."""
+        check_is_fitted(imputer)
+        if imputer.rank_curve_ is None:
+            raise ValueError(f"An imputer with q={imputer.q_} has no rank curve: use q='auto'.")
+        return cls(imputer.rank_curve_.ranks, imputer.rank_curve_.loss, imputer.q_).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        ax.plot(self.ranks, self.loss, "o-", color=BLUE)
+        ax.axvline(self.chosen, color=ORANGE, linestyle="--", label=f"Chosen: q = {self.chosen}")
+        ax.set(xlabel="Rank q", ylabel="Held-out loss")
+        ax.locator_params("x", integer=True)
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+
+
+@dataclass(eq=False)
+class ElboPathDisplay(Display):
+    """The ELBO after each round of the solver.
+
+    Parameters
+    ----------
+    elbo_path : ndarray of shape (n_iter,)
+        From an imputer, or from the result of :func:`~skdeconv.miss_plnpca`.
+
+    Examples
+    --------
+    >>> display = ElboPathDisplay([-910.0, -884.2, -883.9]).plot()
+    """
+
+    elbo_path: Array
+
+    @classmethod
+    def from_estimator(cls, imputer: PLNPCAImputer, *, ax: Axes = None) -> Self:
+        """Draw the path of a fitted imputer."""
+        check_is_fitted(imputer)
+        return cls(imputer.elbo_path_).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        ax.plot(np.arange(len(self.elbo_path)) + 1, self.elbo_path, ".-", color=BLUE)
+        ax.set(xlabel="Round of the solver", ylabel="ELBO")
+        ax.locator_params("x", integer=True)
+        ax.ticklabel_format(axis="y", useOffset=False)

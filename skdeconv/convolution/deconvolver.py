@@ -84,7 +84,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     markers_ : ndarray of shape (n_markers,)
         The markers' positions among the distinct genes seen in ``fit``.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_genes,)
         Defined if ``X`` had text column names.
 
     Examples

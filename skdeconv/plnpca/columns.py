@@ -115,7 +115,12 @@ def _find(sheet: Sheet, keys: Any, parameter: str) -> list[int]:
     if isinstance(keys, str) or not isinstance(keys, Iterable):
         keys = [keys]
     keys = list(keys)
-    if any(np.ndim(key) or isinstance(key, bool | np.bool_) for key in keys):
+    labels = sheet.labels or []
+    if any(
+        isinstance(k, np.ndarray | list)
+        or (isinstance(k, float | bool | np.bool_) and k not in labels)
+        for k in keys
+    ):
         raise ValueError(
             f"{parameter} takes the labels or positions of columns of X, not values or a mask. "
             "Add the values to X as columns, and name those."

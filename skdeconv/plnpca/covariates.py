@@ -1,7 +1,9 @@
 """Turns covariate columns into a design that has no units and no redundancy."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from .._typing import Array
 from .sheet import Sheet, fold, is_blank
 
 MAX_TERMS = 300
+_MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _CONSTANT = 1e-12  # a spread this small beside the mean is rounding error
 _COLLINEAR = 1e-10  # an eigenvalue of the correlation matrix this small is too
 
@@ -29,15 +33,24 @@ class Covariate:
     ) -> "Covariate":
         if not any(sheet.holds_text(position) for position in positions):
             return cls(name, positions, None, 0)
-        levels = sorted({str(text) for text in _read_text(sheet, positions).flat}, key=fold)
-        first_spelling: dict[str, str] = {}
-        for level in levels:
-            other = first_spelling.setdefault(fold(level), level)
-            if other != level and not sheet.is_declared_categorical(positions[0]):
+        levels = sorted(set(_read_text(sheet, positions).flat), key=lambda x: (fold(x), x))
+        if sheet.is_declared_categorical(positions[0]):
+            declared = map(_spell, sheet.sorted_levels(positions[0]))
+            return cls(name, positions, list(dict.fromkeys([*declared, *levels])), int(intercept))
+
+        for one, other in pairwise(levels):
+            if fold(one) == fold(other):
                 raise ValueError(
-                    f"Covariate {name!r} has both {other!r} and {level!r}. Spell them alike or, if "
+                    f"Covariate {name!r} has both {one!r} and {other!r}. Spell them alike or, if "
                     "they are two levels, give the column a categorical dtype."
                 )
+        if len(levels) > 2 and all(map(_NUMBER.fullmatch, levels)):
+            if not all(float(level).is_integer() for level in levels):
+                return cls(name, positions, None, 0)
+            raise ValueError(
+                f"Covariate {name!r} holds whole numbers as text, which may be amounts or labels. "
+                "Give the column a numeric or a categorical dtype."
+            )
         return cls(name, positions, levels, int(intercept))
 
     @property
@@ -73,6 +86,7 @@ class Design:
     covariates: list[Covariate]
     width: int  # 1 for covariates of rows, p for covariates of cells
     mean: Array  # (n_terms,)
+    reach: Array  # (n_terms,): the furthest from the mean that fit saw
     basis: Array  # (n_terms, rank)
 
     @classmethod
@@ -88,17 +102,19 @@ class Design:
                 "covariate: the latent factors already give each row its level."
             )
         if not n_terms:
-            return cls(covariates, width, np.empty(0), np.empty((0, 0)))
+            return cls(covariates, width, np.empty(0), np.empty(0), np.empty((0, 0)))
         terms = _encode(sheet, covariates, width).reshape(-1, n_terms)
         shares = np.repeat(weights / weights.sum() / width, width)
         mean = centre * (shares @ terms)
         terms -= mean
         spread = np.sqrt(shares @ terms**2)
         scale = 1 / np.where(spread > _CONSTANT * np.abs(mean), spread, np.inf)
+        reach = np.where(scale > 0, np.abs(terms).max(axis=0), np.inf)
         terms *= scale
         variances, axes = np.linalg.eigh(terms.T @ (shares[:, None] * terms))
         kept = np.flatnonzero(variances > _COLLINEAR)[::-1]
-        return cls(covariates, width, mean, scale[:, None] * axes[:, kept] / variances[kept] ** 0.5)
+        basis = scale[:, None] * axes[:, kept] / np.sqrt(variances[kept])
+        return cls(covariates, width, mean, reach, basis)
 
     @property
     def term_names(self) -> Array:
@@ -106,7 +122,14 @@ class Design:
 
     def read(self, sheet: Sheet) -> Array:
         """The design of a table, (n, width, rank)."""
-        return (_encode(sheet, self.covariates, self.width) - self.mean) @ self.basis
+        terms = _encode(sheet, self.covariates, self.width) - self.mean
+        for row, _, term in np.argwhere(np.abs(terms) > _MAX_EXTRAPOLATION * self.reach)[:1]:
+            raise ValueError(
+                f"Covariate {self.term_names[term]!r} in {sheet.row_name(row)} is over "
+                f"{_MAX_EXTRAPOLATION} times as far from its mean as any value in fit. Check its "
+                "units."
+            )
+        return terms @ self.basis
 
 
 def _encode(sheet: Sheet, covariates: list[Covariate], width: int) -> Array:

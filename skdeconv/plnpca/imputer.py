@@ -92,20 +92,20 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     intercept_se_, coef_se_, cell_coef_se_ : ndarray of the same shapes
         Their sandwich standard errors.
     presence_intercept_, presence_coef_, presence_cell_coef_ : ndarray of the same shapes
-        Effects on the logit of presence. Only with ``zero_inflation``.
+        Effects on the logit of presence. None without ``zero_inflation``.
     dispersion_ : ndarray of shape (p,)
         The ``r`` of the variance ``mean + mean² / r``. Infinite for Poisson counts.
     ceiling_ : ndarray of shape (p,)
         The rate, for one unit of effort, at which a column levels off. Infinite if not fitted.
-    loadings_ : ndarray of shape (p, q_)
+    loadings_ : ndarray of shape (p, q)
         The effect of the standard normal factors on each column's log rate.
-    components_ : ndarray of shape (q_, p)
+    components_ : ndarray of shape (q, p)
         The orthonormal axes on which :meth:`latent` scores the rows, by decreasing variance.
-    explained_variance_, explained_variance_ratio_ : ndarray of shape (q_,)
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (q,)
         The variance of the training rows' scores, and its share of their total.
     elbo_ : float
         The evidence lower bound reached, with the priors' terms.
-    elbo_path_ : ndarray of shape (n_iter_,)
+    elbo_path_ : ndarray of shape (n_iter,)
         The ELBO after each round.
     n_iter_ : int
         The number of rounds.
@@ -239,7 +239,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return expected_table(self._read(Sheet(X)), self._parameters)
 
     def latent(self, X: Table) -> Array:
-        """Return the rows' scores on ``components_``, as an (n, q_) array.
+        """Return the rows' scores on ``components_``, as an (n, q) array.
 
         On the training table they are uncorrelated, with variances ``explained_variance_``.
         """
@@ -397,11 +397,12 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )
         errors = report.standard_errors(layout, self._uncertainty)
         self.intercept_se_, self.coef_se_, self.cell_coef_se_ = errors
+        presence: Any = None, None, None
         if parameters.model.zero_inflation:
             presence = report.effects(
                 layout, parameters.presence_coef, parameters.cell_presence_coef
             )
-            self.presence_intercept_, self.presence_coef_, self.presence_cell_coef_ = presence
+        self.presence_intercept_, self.presence_coef_, self.presence_cell_coef_ = presence
         self.dispersion_ = parameters.dispersion
         self.ceiling_ = parameters.ceiling * np.exp(-layout.offset_centre)
 
@@ -412,7 +413,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _read(self, sheet: Sheet, sample_weight: ArrayLike | None = None) -> CountTable:
         check_is_fitted(self, "q_")
-        validate_data(self, sheet.data, skip_check_array=True, reset=False)
+        names = getattr(self, "feature_names_in_", None)
+        if names is None or not sheet.respells(list(names)):
+            validate_data(self, sheet.data, skip_check_array=True, reset=False)
         weights = check_weights(sample_weight, sheet.shape[0], "sample_weight")
         table = self._layout.read(sheet, weights, effective_n_jobs(self.n_jobs))
         return replace(table, verbose=bool(self.verbose))

@@ -31,7 +31,8 @@ class Sheet:
         if nw.dependencies.is_into_dataframe(X):
             self.frame = nw.from_native(X, eager_only=True)
             self.labels = list(self.frame.columns)
-            self.frame = self.frame.rename({c: str(c) for c in self.labels if type(c) is not str})
+            if nw.dependencies.is_pandas_dataframe(X):
+                self.frame = nw.from_native(X.set_axis(list(map(str, self.labels)), axis=1))
             unlabelled = self.labels == list(range(len(self.labels)))
             self.data = X if unlabelled else self.frame.to_native()
             if 0 in self.frame.shape:
@@ -54,6 +55,11 @@ class Sheet:
 
     def cell_name(self, row: int, column: int) -> str:
         return f"{self.column_name(int(column))}, {self.row_name(int(row))}"
+
+    def respells(self, names: list[str]) -> bool:
+        """Whether the labels are ``names``, in order, but for letter case and stray spaces."""
+        folded = list(map(fold, names))
+        return folded == list(map(fold, self.labels or [])) and len(set(folded)) == len(folded)
 
     def find(self, key: Any, parameter: str) -> int:
         """The position of a column given by label or, where no label matches, by position."""
@@ -84,6 +90,10 @@ class Sheet:
 
     def is_declared_categorical(self, position: int) -> bool:
         return self.frame is not None and self.frame[:, position].dtype in (nw.Categorical, nw.Enum)
+
+    def sorted_levels(self, position: int) -> list[Any]:
+        """A categorical column's values, in the order of its dtype."""
+        return self.frame[:, position].unique().sort().to_list()
 
     def holds_text(self, position: int) -> bool:
         values = self.values(position)
@@ -122,8 +132,8 @@ class Sheet:
                 kind = TypeError if isinstance(value, dict | list) else ValueError
                 raise kind(
                     f"X has {value!r} in {self.cell_name(row, position)}, where a number is "
-                    f"expected ({error}). Leave a gap as NaN. If the column holds labels, name it "
-                    "in `covariates`, or drop it."
+                    f"expected ({error}). Leave a gap as NaN, give dates as numbers, and name a "
+                    "column of labels in `covariates`."
                 ) from None
         return numbers
 

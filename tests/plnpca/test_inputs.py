@@ -233,6 +233,7 @@ def test_a_bad_cell_is_named(frame, column, value, message):
         ({"covariates": ["dept"]}, "covariates names 'dept', but X has no such column"),
         ({"covariates": ["depth", 5]}, "names column 'depth' twice"),
         ({"covariates": np.ones((40, 2))}, "not values"),
+        ({"offset": np.zeros(40)}, "not values"),
         ({"offset": ["y1", "y2"]}, "offset names 2 columns, but needs one for each of the 5"),
         ({"covariates": range(7)}, "no counts are left"),
     ],
@@ -254,3 +255,31 @@ def test_years_in_another_order_are_refused_at_transform(counts):
     X = pd.DataFrame(counts, columns=range(2001, 2006))
     with pytest.raises(ValueError, match="same order"):
         PLNPCAImputer(1).fit(X).transform(X.iloc[:, ::-1])
+
+
+def test_labels_in_another_case_or_from_a_two_level_pivot_are_recognised(frame):
+    X = frame[YEARS]
+    imputer = PLNPCAImputer(1).fit(X)
+    assert_array_equal(imputer.transform(X.rename(columns=str.upper)), imputer.transform(X))
+    pivoted = pd.concat({"count": X}, axis=1)
+    with pytest.raises(ValueError, match="same order"):
+        PLNPCAImputer(1).fit(pivoted).transform(pivoted.iloc[:, ::-1])
+
+
+def test_numbers_stored_as_text_are_not_taken_for_levels(frame):
+    as_text = frame.astype({"depth": str})
+    assert_allclose(impute(as_text, covariates="depth"), impute(frame, covariates="depth"))
+    with pytest.raises(ValueError, match="'depth' holds whole numbers as text"):
+        impute(frame.assign(depth=list("1234") * 10), covariates="depth")
+
+
+def test_a_categorical_dtype_sets_the_baseline(frame):
+    X = frame[YEARS].assign(habitat=pd.Categorical(HABITATS, ["wood", "bog", "dune", "heath"]))
+    names = PLNPCAImputer(1, covariates="habitat").fit(X).covariate_names_
+    assert list(names) == ["habitat=dune", "habitat=heath"]
+
+
+def test_a_covariate_in_other_units_than_in_fit_is_named(frame):
+    imputer = PLNPCAImputer(1, covariates="depth").fit(frame)
+    with pytest.raises(ValueError, match=r"'depth' in row 'site\d'.* Check its units"):
+        imputer.transform(frame.assign(depth=1000 * frame.depth))

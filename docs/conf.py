@@ -1,0 +1,10 @@
+project = "skdeconv"
+author = "the skdeconv developers"
+html_theme = "furo"
+html_show_copyright = False
+extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+numpydoc_show_class_members = False

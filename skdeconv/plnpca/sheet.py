@@ -132,8 +132,8 @@ class Sheet:
                 kind = TypeError if isinstance(value, dict | list) else ValueError
                 raise kind(
                     f"X has {value!r} in {self.cell_name(row, position)}, where a number is "
-                    f"expected ({error}). Leave a gap as NaN, give dates as numbers, and name a "
-                    "column of labels in `covariates`."
+                    f"expected ({error}). Leave a gap as NaN, and give dates as numbers. If the "
+                    "column holds labels, name it in `covariates`."
                 ) from None
         return numbers
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._typing import Array
-from .sheet import Sheet, fold, is_blank
+from .sheet import Sheet, fold, is_blank, tidy
 
 MAX_TERMS = 300
 _MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
@@ -152,7 +152,7 @@ def _read_text(sheet: Sheet, positions: Sequence[int]) -> Array:
 def _spell(level: Any) -> str:
     """Level 3 is the same level as 3.0 and " 3"."""
     whole = isinstance(level, float) and level.is_integer()
-    return str(int(level) if whole else level).strip()
+    return tidy(int(level) if whole else level)
 
 
 def _refuse(sheet: Sheet, positions: Sequence[int], bad: Array, values: Array) -> None:

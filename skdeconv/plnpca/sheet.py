@@ -1,5 +1,6 @@
 """One face for the containers that a count table arrives in: arrays, frames and sparse matrices."""
 
+import unicodedata
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -167,8 +168,13 @@ class Sheet:
         return frame.rename({name: label for name, label in labels if name != label}).to_native()
 
 
+def tidy(label: Any) -> str:
+    """A label without stray spaces, and with one encoding for each letter."""
+    return unicodedata.normalize("NFKC", str(label)).strip()
+
+
 def fold(label: Any) -> str:
-    return str(label).strip().casefold()
+    return tidy(label).casefold()
 
 
 def is_blank(value: Any) -> bool:

@@ -161,6 +161,7 @@ def test_a_constant_offset_moves_only_the_intercepts(frame):
         lambda f: f.astype({"habitat": "category"}),
         lambda f: f.assign(habitat=pd.Categorical(pd.factorize(f.habitat)[0])),
         lambda f: f.assign(habitat=[" " * (i % 2) + h for i, h in enumerate(f.habitat)]),
+        lambda f: f.assign(habitat=f.habitat + (["\u00e9", "e\u0301"] * 20)),
         lambda f: f.rename(columns={"habitat": " Habitat"}),
         lambda f: f.set_axis([*range(2001, 2006), "habitat"], axis=1),
         lambda f: pl.DataFrame(f.to_dict("list")),

@@ -14,21 +14,23 @@ from .parameters import Model, Parameters, Rows
 from .predictor import Predictor
 from .priors import variance_terms
 from .rows import refine_block, solve_rows
-from .start import initial_parameters
+from .start import adapt_to_table, initial_parameters
 from .table import CountTable
 from .whitening import Whitening
 
 _EVALS_PER_ROUND = 10
 _ROW_STEPS_PER_ROUND = 1
 _ROW_STEPS_AT_START = 4
-_ROUND_SHARE = 0.01
+_ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 _PILOT_ROWS = 4000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """When to stop. A fit has converged once both the gain of its last round and the gain that
-    its gradient still promises are below ``ftol_abs + ftol_rel * |ELBO|``.
+    """When to stop.
+
+    A fit has converged once both the gain of its last round and the gain that its gradient still
+    promises are below ``ftol_abs + ftol_rel * |ELBO|``.
     """
 
     algorithm: str = "lbfgs"
@@ -52,10 +54,12 @@ class Fit:
 
 def start_fit(table: CountTable, model: Model, q: int, settings: Settings) -> Fit:
     """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
-    stride = table.shape[0] // _PILOT_ROWS
-    if stride > 1:
-        pilot = table.take(slice(None, None, stride))
-        parameters = maximize(pilot, start_fit(pilot, model, q, settings), settings).parameters
+    if table.shape[0] >= 2 * _PILOT_ROWS:
+        # Not every k-th row, which could miss a whole group of an interleaved table.
+        sample = np.random.default_rng(0).choice(table.shape[0], _PILOT_ROWS, replace=False)
+        pilot = table.take(np.sort(sample))
+        fit = maximize(pilot, start_fit(pilot, model, q, settings), settings)
+        parameters = adapt_to_table(fit.parameters, table)
     else:
         parameters = initial_parameters(table, model, q)
     return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))

@@ -1,6 +1,7 @@
 """Starting points, which need no complete row and no random numbers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -55,6 +56,15 @@ def initial_parameters(table: CountTable, model: Model, q: int) -> Parameters:
         ceiling_variance=model.ceiling / (table.observed_weight + _START_PRECISION),
         log_top_rates=_log_top_rates(table) if model.ceiling else np.zeros(p),
     )
+
+
+def adapt_to_table(parameters: Parameters, table: CountTable) -> Parameters:
+    """Measure the ceilings of a fit to a sample from the top rates of the whole table."""
+    if not parameters.model.ceiling:
+        return parameters
+    tops, extra = _log_top_rates(table), parameters.extra.copy()
+    extra[:, 1] += parameters.log_top_rates - tops
+    return replace(parameters, extra=extra, log_top_rates=tops)
 
 
 def _log_rates(block: Block) -> Array:

@@ -93,9 +93,11 @@ class CountTable:
         stored = self.counts[rows if self.count_rows is None else self.count_rows[rows]]
         counts = np.array(stored.toarray() if sparse.issparse(stored) else stored, float, order="C")
         gaps = np.isnan(counts)
+        # This zeroes the NaNs several times faster than assigning through their mask.
+        np.add(np.fmin(counts, 0), np.fmax(counts, 0, out=counts), out=counts)
         if not np.isnan(self.missing_value):
             gaps |= counts == self.missing_value
-        counts[gaps] = 0
+            counts[gaps] = 0
         exposure = np.exp(self.offsets[rows])
         designs = self.design[rows], self.cell_design[rows]
         return Block(rows, counts, exposure * ~gaps, gaps, exposure, *designs, self.weights[rows])

@@ -180,6 +180,15 @@ def test_threads_change_no_bit_of_a_tall_fit(monkeypatch):
     assert_allclose(one.transform(X), whole, rtol=0.1)
 
 
+def test_starting_from_a_sample_of_interleaved_rows_changes_no_imputation(monkeypatch):
+    rng = np.random.default_rng(0)
+    means = np.tile([[5, 5, 40, 5, 20], [500, 50, 4, 5, 2]], (200, 1))
+    X = np.where(rng.random((400, 5)) < 0.1, np.nan, rng.poisson(means))
+    whole = PLNPCAImputer(1).fit_transform(X)
+    monkeypatch.setattr(solver, "_PILOT_ROWS", 100)
+    assert_allclose(PLNPCAImputer(1).fit_transform(X), whole, rtol=0.05)
+
+
 def test_verbose_shows_progress_and_the_default_is_silent(capsys):
     X = make_counts(20, 3, random_state=0).data
     PLNPCAImputer().fit_transform(X)

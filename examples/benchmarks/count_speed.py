@@ -115,7 +115,7 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--peer-python", help="the Python of a venv that has pyPLNmodels")
-    arguments.add_argument("--cap", type=float, default=60, help="the peer's seconds a table")
+    arguments.add_argument("--cap", type=float, default=30, help="the peer's seconds a table")
     args = arguments.parse_args()
     with threadpool_limits(1):
         for name in args.parts:

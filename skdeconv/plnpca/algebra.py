@@ -46,6 +46,11 @@ def ridged(matrices: Array) -> Array:
     return matrices * (1 + _RELATIVE_RIDGE * identity) + _ABSOLUTE_RIDGE * identity
 
 
+def ridged_inverse(matrices: Array) -> Array:
+    """Invert each of a stack of positive semi-definite matrices, which may be singular."""
+    return gram(inverse_root(ridged(matrices)))
+
+
 def gram(roots: Array) -> Array:
     """Return ``WᵀW`` for each matrix ``W`` of a stack."""
     return np.ascontiguousarray(roots.mT) @ roots

@@ -35,7 +35,7 @@ def gap_means(table: CountTable, parameters: Parameters) -> Iterator[tuple[Array
     predictor = Predictor(parameters)
 
     def predict(block: Block) -> tuple[Array, Array, Array]:
-        gappy = block.take(np.flatnonzero(block.gaps.any(axis=1)))
+        gappy = _rows_with_gaps(block)
         rows, columns = np.nonzero(gappy.gaps)
         expected = predictor.expected_counts(gappy, solve_block(gappy, predictor))
         return block.rows.start + gappy.rows[rows], columns, expected[rows, columns]
@@ -97,7 +97,7 @@ class GapSampler:
         """Yield the counts in a block's gaps, in row order, one draw at a time."""
         parameter_rng = np.random.default_rng([self.seed, 0])
         rng = np.random.default_rng([self.seed, 1, block.rows.start])
-        gappy = block.take(np.flatnonzero(block.gaps.any(axis=1)))
+        gappy = _rows_with_gaps(block)
         gaps, columns = np.flatnonzero(gappy.gaps), np.nonzero(gappy.gaps)[1]
         exposure = np.broadcast_to(gappy.exposure, gappy.gaps.shape).take(gaps)
         posterior = solve_block(gappy, Predictor(self.parameters))
@@ -116,6 +116,10 @@ class GapSampler:
             if model.zero_inflation:
                 mean *= rng.random(len(gaps)) < expit(presence_logit(gappy, drawn).take(gaps))
             yield rng.poisson(np.fmin(mean, _MAX_POISSON_MEAN))
+
+
+def _rows_with_gaps(block: Block) -> Block:
+    return block.take(np.flatnonzero(block.gaps.any(axis=1)))
 
 
 def _allocate(n_tables: int, table: CountTable, request: str) -> Array:

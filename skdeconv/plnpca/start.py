@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from .._typing import Array
-from .algebra import apply, gram, inverse_root, ridged, weighted_grams
+from .algebra import apply, ridged_inverse, weighted_grams
 from .objective import over_columns
 from .parameters import Model, Parameters
 from .table import Block, CountTable
@@ -119,7 +119,7 @@ def _regress_cells(table: CountTable, coef: Array) -> Array:
 
 
 def _least_squares(grams: Array, products: Array) -> Array:
-    return apply(gram(inverse_root(ridged(grams))), products)
+    return apply(ridged_inverse(grams), products)
 
 
 def _principal_axes(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._typing import Array
-from .algebra import apply, gram, inverse_root, packed_outer, ridged, weighted_grams
+from .algebra import apply, gram, inverse_root, packed_outer, ridged, ridged_inverse, weighted_grams
 from .cells import KNEE, CellTerms
 from .curvature import column_information, shared_information
 from .objective import over_columns
@@ -73,10 +73,9 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
     own_roots = inverse_root(ridged(reduced + prior)).mT
     pooled = _pooled_loadings(own_roots @ own_roots.mT, prior, parameters)
 
-    bread = gram(inverse_root(ridged(plain + prior)))
-    response = (
-        bread[:, :, :k] @ coupling
-    )  # how far each column's parameters fall as cell_coef rises
+    bread = ridged_inverse(plain + prior)
+    # How far each column's parameters fall as cell_coef rises.
+    response = bread[:, :, :k] @ coupling
     coef_covariance, cell_coef_covariance = _sandwich(
         table, rows, predictor, bread, prior, response
     )
@@ -155,11 +154,11 @@ def _sandwich(
 
     from_priors = (response.mT @ prior @ response).sum(axis=0)
     from_priors += np.diag(shared_precision(parameters)[: len(from_priors)])
-    cell_bread = gram(inverse_root(ridged((cell_information + from_priors)[None])))[0]
+    cell_bread = ridged_inverse((cell_information + from_priors)[None])[0]
     cell_covariance = cell_bread @ (cell_meat + from_priors) @ cell_bread
 
     design_gram = table.design.T @ (table.weights[:, None] * table.design)
-    design_bread = gram(inverse_root(ridged(design_gram[None])))[0]
+    design_bread = ridged_inverse(design_gram[None])[0]
     cross = bread[:, :d, :k] @ cross @ design_bread
     covariance = bread[:, :d, :k] @ own @ bread[:, :d, :k].mT + cross + cross.mT
     covariance += design_bread @ latent @ design_bread

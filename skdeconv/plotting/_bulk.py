@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from .._typing import Array, Table
 from ..convolution import ConvolutionDeconvolver
 from ..convolution.scoring import read_proportions
-from ..convolution.tables import read_expression
-from ._display import COLORS, GREY, Axes, Display, label_ticks, point_styles, row_names, side_legend
+from ..convolution.tables import read_expression, row_names
+from ._display import COLORS, GREY, Axes, Display, label_ticks, point_styles, side_legend
 
 _HATCHES = ["", "///", "...", "xxx"]  # for more types than colours
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._typing import Array, Table
+from ..convolution.tables import row_names
 from ..plnpca.imputer import PLNPCAImputer
 from ..plnpca.sheet import Sheet
-from ._display import BLUE, GREY, Axes, Display, label_ticks, point_styles, row_names, side_legend
+from ._display import BLUE, GREY, Axes, Display, label_ticks, point_styles, side_legend
 
 
 @dataclass(eq=False)

@@ -4,11 +4,8 @@ from abc import ABC, abstractmethod
 from itertools import cycle
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
-
-from .._typing import Table
 
 Axes = Any  # matplotlib's, which is not imported until something is drawn
 
@@ -51,8 +48,3 @@ def label_ticks(axis: Any, names: ArrayLike, most: int = 25) -> None:
 
 def side_legend(ax: Axes, **options: Any) -> None:
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **options)
-
-
-def row_names(X: Table) -> ArrayLike | None:
-    is_pandas = nw.dependencies.is_pandas_dataframe(X)
-    return np.asarray(X.index.to_flat_index()) if is_pandas else None

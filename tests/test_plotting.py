@@ -48,6 +48,13 @@ def test_the_heat_map_parts_imputed_from_observed_cells(counts):
     assert_array_equal(imputed.get_array().mask, counts[1][YEARS].notna())
 
 
+def test_a_two_level_index_labels_the_rows(counts):
+    imputer, X = counts
+    X = X.set_axis(pd.MultiIndex.from_product([["north", "south"], range(30)]))
+    ax = plotting.ImputationDisplay.from_estimator(imputer, X).ax_
+    assert texts(ax.get_yticklabels())[0] == "('north', 0)"
+
+
 def test_the_biplot_shows_each_groups_scores(counts):
     imputer, X = counts
     ax = plotting.BiplotDisplay.from_estimator(imputer, X, groups=X.habitat).ax_

@@ -40,7 +40,7 @@ def point_styles(n: int) -> list[dict[str, str]]:
 
 def label_ticks(axis: Any, names: ArrayLike, most: int = 25) -> None:
     """Name the positions 0, 1, ... of an axis, skipping some if there are too many to read."""
-    labels = np.asarray(names).astype(str)
+    labels = np.array([str(name) for name in np.asarray(names)])
     shown = np.arange(0, len(labels), -(-len(labels) // most))
     crowded = axis.axis_name == "x" and sum(len(label) + 2 for label in labels[shown]) > 50
     axis.set_ticks(shown, labels[shown], rotation=90 * crowded)

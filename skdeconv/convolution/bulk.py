@@ -5,12 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.utils import gen_batches
 
 from .._typing import Array
 from .atlas import Atlas
 from .genes import gene_keys, match_genes, naming_scheme
-from .screening import is_centred_sample, is_logged_sample, unexplained_share
+from .screening import could_be_logged, is_centred, is_logged, unexplained_share
 from .tables import Expression, listing
+
+_STACK_VALUES = 2**19
 
 
 def can_match(ours: Array | None, theirs: Array | None) -> bool:
@@ -69,21 +72,14 @@ class Bulk:
         if len(self.found) < self.needed:
             raise ValueError(self._overlap_message())
 
-    def __iter__(self) -> Iterator[Array]:
-        for _, block in self.cells.blocks(np.arange(self.cells.n_rows)):
-            for i in range(block.shape[0]):
-                yield block[[i]].toarray()[0] if issparse(block) else block[i]
-
     def on_markers(self) -> tuple[Array, Array]:
         """The checked samples, on the markers that were found, and their row numbers."""
-        at = np.searchsorted(self.shared, self.atlas.markers[self.found])
-        means = self.atlas.means[:, self.shared]
-        values, logged = np.empty((self.cells.n_rows, len(at))), []
-        for i, sample in enumerate(self):
-            values[i] = sample[at]
-            if is_logged_sample(sample, means) or is_centred_sample(sample, means):
-                logged.append(i)
-
+        values = self.cells.columns(np.searchsorted(self.shared, self.atlas.markers[self.found]))
+        # The markers alone clear most samples, which spares reading their other genes.
+        suspects = np.flatnonzero(could_be_logged(values) | self.table.has_negatives)
+        logged: list[int] = []
+        for rows, samples, means in self._stacks(suspects):
+            logged.extend(rows[is_centred(samples, means) | is_logged(samples, means)].tolist())
         if logged:
             raise ValueError(
                 f"Sample {self.table.name_rows(logged)} seems to be on a log scale or centred, "
@@ -95,8 +91,16 @@ class Bulk:
 
     def unexplained(self) -> Array:
         """The share of each sample's signal that no mixture of the types reproduces."""
+        stacks = self._stacks(np.arange(self.cells.n_rows))
+        return np.concatenate([unexplained_share(y, means).ravel() for _, y, means in stacks])
+
+    def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Some of ``rows``, their values on all shared genes, and the types' means there."""
         means = self.atlas.means[:, self.shared]
-        return np.array([unexplained_share(sample, means) for sample in self])
+        for some, block in self.cells.blocks(rows):
+            for part in gen_batches(len(some), max(_STACK_VALUES // means.size, 1)):
+                samples = block[part].toarray() if issparse(block) else block[part]
+                yield some[part], np.ascontiguousarray(samples)[:, None], means
 
     def _usable_rows(self, values: Array) -> Array:
         is_sparse = issparse(self.table.values)

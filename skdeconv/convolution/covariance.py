@@ -3,6 +3,7 @@
 ``mix(weights, extra)`` factorises a sample's covariance ``V = Σ_j weights_j Σ_j + diag(extra)``,
 and raises ``LinAlgError`` unless it is positive definite. ``project(matrix)`` gives the covariances
 of ``matrix @ x``, where the rows of the sparse ``matrix`` pick or sum disjoint sets of genes.
+All but ``Full`` also mix a stack of samples at once.
 """
 
 from typing import Protocol
@@ -12,13 +13,15 @@ from scipy.linalg import LinAlgError, lapack
 from scipy.sparse import csr_array
 
 from .._memory import require_memory
+from .._parallel import Aligned
 from .._typing import Array
+from .stacks import column, diagonal, row, total
 
 
 class Mixed(Protocol):
     """A factorised covariance ``V``."""
 
-    log_det: float
+    log_det: Array
 
     def solve(self, rows: Array) -> Array:
         """``rows @ inv(V)``, for one row or several."""
@@ -30,7 +33,7 @@ class Mixed(Protocol):
         """
 
 
-class Diagonal:
+class Diagonal(Aligned):
     """Independent genes: O(GJ) an evaluation."""
 
     name = "diagonal"
@@ -52,7 +55,7 @@ class Diagonal:
         return self.variances
 
 
-class LowRank:
+class LowRank(Aligned):
     """``Σ_j = diag(specific_j) + Σ l l'`` over the rows ``l`` of ``loadings`` that type j owns."""
 
     name = "low_rank"
@@ -80,7 +83,7 @@ class LowRank:
         return matrices
 
 
-class Full:
+class Full(Aligned):
     """Any covariances, as triangles in LAPACK's rectangular full packed format.
 
     Mixing them is bound by memory traffic, which the format halves.
@@ -99,13 +102,13 @@ class Full:
         return _MixedFull(self, weights, extra)
 
     def project(self, matrix: csr_array) -> "Full":
-        return Full([matrix @ (matrix @ self._unpack(row)).T for row in self.packed])
+        return Full([matrix @ (matrix @ self._unpack(one)).T for one in self.packed])
 
     def times(self, vector: Array) -> Array:
-        return np.array([self._unpack(row) @ vector for row in self.packed])
+        return np.array([self._unpack(one) @ vector for one in self.packed])
 
     def to_array(self) -> Array:
-        return np.array([self._unpack(row) for row in self.packed])
+        return np.array([self._unpack(one) for one in self.packed])
 
     def _unpack(self, packed: Array) -> Array:
         upper = np.triu(lapack.dtfttr(self.n_genes, packed)[0])
@@ -131,19 +134,19 @@ def _project_rows(rows: Array, matrix: csr_array) -> Array:
 
 class _MixedDiagonal:
     def __init__(self, variances: Array, weights: Array, extra: Array | float) -> None:
-        total = weights @ variances + extra
-        if not total.min() > 0:
+        mixed = weights @ variances + extra
+        if mixed.min() <= 0:
             raise LinAlgError("A gene has no variance.")
         self.variances = variances
-        self.precision = 1 / total
-        self.log_det = np.log(total).sum()
+        self.precision = 1 / mixed
+        self.log_det = total(np.log(mixed))
 
     def solve(self, rows: Array) -> Array:
         return rows * self.precision
 
     def slopes(self, pull: Array) -> tuple[Array, Array]:
         by_gene = (self.precision - pull * pull) / 2
-        return self.variances @ by_gene, by_gene
+        return by_gene @ self.variances.T, by_gene
 
 
 class _MixedLowRank:
@@ -152,38 +155,38 @@ class _MixedLowRank:
     def __init__(self, parts: LowRank, weights: Array, extra: Array | float) -> None:
         self.parts = parts
         self.base = _MixedDiagonal(parts.specific, weights, extra)
-        roots = np.sqrt(weights[parts.owners])
+        roots = np.sqrt(weights[..., parts.owners])
         scaled = parts.loadings * self.base.precision
         self.gram = scaled @ parts.loadings.T
-        factor = np.linalg.cholesky(np.eye(len(roots)) + roots[:, None] * self.gram * roots)
-        self.reducer = lapack.dtrtri(factor, lower=True)[0] * roots
+        factor = np.linalg.cholesky(np.eye(len(parts.owners)) + column(roots) * self.gram * roots)
+        self.reducer = np.linalg.inv(factor) * roots
         self.correction = self.reducer @ scaled
-        self.log_det = self.base.log_det + 2 * np.log(factor.diagonal()).sum()
+        self.log_det = self.base.log_det + 2 * total(np.log(diagonal(factor)))
 
     def solve(self, rows: Array) -> Array:
-        return self.base.solve(rows) - (rows @ self.correction.T) @ self.correction
+        return self.base.solve(rows) - (rows @ self.correction.mT) @ self.correction
 
     def slopes(self, pull: Array) -> tuple[Array, Array]:
         parts = self.parts
         by_gene = (self.base.precision - _column_squares(self.correction) - pull * pull) / 2
-        traces = self.gram.diagonal() - _column_squares(self.reducer @ self.gram)
-        by_factor = (traces - (parts.loadings @ pull) ** 2) / 2
-        return parts.specific @ by_gene + parts.membership @ by_factor, by_gene
+        traces = diagonal(self.gram) - _column_squares(self.reducer @ self.gram)
+        by_factor = (traces - (pull @ parts.loadings.T) ** 2) / 2
+        return by_gene @ parts.specific.T + by_factor @ parts.membership.T, by_gene
 
 
 def _column_squares(matrix: Array) -> Array:
-    return np.einsum("ij,ij->j", matrix, matrix)
+    return row(np.einsum("...ij,...ij->...j", matrix, matrix))
 
 
 class _MixedFull:
     def __init__(self, parts: Full, weights: Array, extra: Array | float) -> None:
         self.parts = parts
-        total = weights @ parts.packed
-        total[parts.diagonal] += extra
-        self.factor, failed = lapack.dpftrf(parts.n_genes, total, overwrite_a=True)
+        mixed = weights @ parts.packed
+        mixed[parts.diagonal] += extra
+        self.factor, failed = lapack.dpftrf(parts.n_genes, mixed, overwrite_a=True)
         if failed:
             raise LinAlgError("The covariance is not positive definite.")
-        self.log_det = 2 * np.log(self.factor[parts.diagonal]).sum()
+        self.log_det = 2 * total(np.log(self.factor[parts.diagonal]))
 
     def solve(self, rows: Array) -> Array:
         solved = lapack.dpftrs(self.parts.n_genes, self.factor, np.atleast_2d(rows).T)[0]

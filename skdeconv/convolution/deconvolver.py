@@ -8,26 +8,23 @@ from operator import methodcaller
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch, Tags, check_scalar
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm import tqdm
 
 from .._memory import require_memory
 from .._parallel import single_threaded_blas
 from .._typing import Array, Table
 from .atlas import atlas_from_reference, atlas_from_rows
 from .bulk import Bulk, can_match, check_positions
-from .inference import DIAGNOSTICS, Model, Sample, analyse
+from .convergence import Settings
+from .inference import DIAGNOSTICS, Model, Sample
 from .reference import Reference, read_sizes
 from .scoring import read_proportions, scoring_mixtures
-from .solver import Settings
 from .tables import Expression, column_names, read_expression
-
-_BATCHES = 40
+from .workers import share_out
 
 
 class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
@@ -216,7 +213,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         ndarray of shape (n_samples, n_types)
             Rows sum to one. Columns follow ``cell_types_``.
         """
-        return self._map(self._read(X), Sample.proportions)
+        return self._map(self._read(X))
 
     def transform(self, X: Table) -> Array:
         """The same as :meth:`predict`, but it follows ``set_output``."""
@@ -323,7 +320,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             table, truth = scoring_mixtures(
                 table, y, self.cell_types_, self.cell_size is None, seed
             )
-        estimates = self._map(self._read(X, table), Sample.proportions)
+        estimates = self._map(self._read(X, table))
         return -float(np.sqrt(np.mean((estimates - truth) ** 2)))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -334,7 +331,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     def _read(self, X: Table, table: Expression | None = None) -> Bulk:
         """Pair the columns of ``X`` with the reference's genes, by name where both have names."""
         check_is_fitted(self)
-        table = read_expression(X) if table is None else table
+        table = read_expression(X, n_jobs=self.n_jobs) if table is None else table
         columns = table.genes
         if not (self.align_genes and can_match(self._columns, columns)):
             if hasattr(self, "feature_names_in_"):
@@ -344,29 +341,23 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         n_unknowns = len(self.cell_types_) - 1 + self._model.settings.fit_scale
         return Bulk(table, columns, self._atlas, n_unknowns)
 
-    def _map(self, bulk: Bulk, task: Callable[[Sample], Array]) -> Array:
-        """Fit each sample by itself, and collect what ``task`` makes of it."""
+    def _map(self, bulk: Bulk, task: Callable[[Sample], Array] | None = None) -> Array:
+        """Fit each sample, and collect what ``task`` makes of it, by default its proportions."""
         samples, rows = bulk.on_markers()
         model = replace(self._model, signature=self._model.signature.take(bulk.found))
         if model.signature is not self._model.signature:
             self._atlas.warn_if_confounded(bulk.found, self.fit_scale, "The markers in X")
-        batches = np.array_split(samples, min(len(samples), max(_BATCHES, len(samples) // 100)))
-        jobs = (delayed(analyse)(model, batch, task) for batch in batches)
-        outcomes = []
-        with tqdm(total=len(samples), desc="Deconvolving", disable=not self.verbose) as progress:
-            for batch in Parallel(self.n_jobs, return_as="generator")(jobs):
-                outcomes.extend(batch)
-                progress.update(len(batch))
-        if failed := [rows[i] for i, (_, converged) in enumerate(outcomes) if not converged]:
+        results, converged = share_out(model, samples, task, self.n_jobs, bool(self.verbose))
+        if not converged.all():
             warnings.warn(
-                f"The fit did not converge for sample {bulk.table.name_rows(failed)}. Raise "
-                "max_evals, or check with diagnose() that the reference suits it.",
+                f"The fit did not converge for sample {bulk.table.name_rows(rows[~converged])}. "
+                "Raise max_evals, or check with diagnose() that the reference suits it.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        results = np.full((bulk.cells.n_rows, *outcomes[0][0].shape), np.nan)
-        results[rows] = [result for result, _ in outcomes]
-        return results
+        by_row = np.full((bulk.cells.n_rows, *results.shape[1:]), np.nan)
+        by_row[rows] = results
+        return by_row
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

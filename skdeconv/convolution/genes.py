@@ -18,10 +18,11 @@ def gene_keys(names: Iterable[Any]) -> list[str]:
 
 
 def _key(name: Any) -> str:
-    if isinstance(name, float | np.floating) and float(name).is_integer():
-        name = int(name)
-    key = str(name).strip().upper()
-    ensembl = _ENSEMBL.fullmatch(key)
+    if not isinstance(name, str):
+        is_whole = isinstance(name, float | np.floating) and float(name).is_integer()
+        name = str(int(name) if is_whole else name)
+    key = name.strip().upper()
+    ensembl = "." in key and _ENSEMBL.fullmatch(key)
     return ensembl[1] if ensembl else key
 
 

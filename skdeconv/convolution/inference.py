@@ -11,8 +11,10 @@ from scipy.special import expit, logit
 
 from .._parallel import single_threaded_blas
 from .._typing import Array
+from .batch import solve_together
+from .convergence import Settings
 from .objective import NOISE_LOWER, Objective, Signature
-from .solver import Optimum, Settings, descend, solve
+from .solver import Optimum, descend, optimum_at, solve
 from .start import with_noise
 
 DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
@@ -31,23 +33,42 @@ class Model:
     marker_bias: float
     selected: bool  # whether the markers were picked from more genes, by the same rows
 
+    def proportions(self, amounts: Array) -> Array:
+        weighted = amounts * self.yields
+        return weighted / weighted.sum(axis=-1, keepdims=True)
 
-def analyse(
-    model: Model, samples: Array, task: Callable[["Sample"], Array]
-) -> list[tuple[Array, bool]]:
-    """Each sample's result of ``task``, and whether all the fits behind it converged."""
-    results = []
+
+def estimate(model: Model, samples: Array) -> tuple[Array, Array]:
+    """The samples' proportions, and whether each converged."""
+    converged = np.ones(len(samples), bool)
     with single_threaded_blas():
-        for y in samples:
-            sample = Sample(model, y)
-            results.append((task(sample), sample.converged))
-    return results
+        optima = solve_together(model.signature, samples, model.settings)
+        amounts = optima[:, : len(model.yields)]
+        for i in np.flatnonzero(np.isnan(amounts[:, 0])):
+            sample = Sample(model, samples[i], optima[i])
+            amounts[i], converged[i] = sample.amounts, sample.converged
+    return model.proportions(amounts), converged
+
+
+def analyse(model: Model, samples: Array, task: Callable[["Sample"], Array]) -> tuple[Array, Array]:
+    """Each sample's result of ``task``, and whether all the fits behind it converged."""
+    results, converged = [], []
+    with single_threaded_blas():
+        optima = solve_together(model.signature, samples, model.settings)
+        for y, x in zip(samples, optima, strict=True):
+            sample = Sample(model, y, x)
+            results.append(task(sample))
+            converged.append(sample.converged)
+    return np.array(results), np.array(converged)
 
 
 class Sample:
-    """One fitted bulk profile. Its NaN genes are marginalised out."""
+    """One fitted bulk profile. Its NaN genes are marginalised out.
 
-    def __init__(self, model: Model, y: Array) -> None:
+    ``x`` is its optimum, or NaN if that is still to be found.
+    """
+
+    def __init__(self, model: Model, y: Array, x: Array) -> None:
         self.model, settings = model, model.settings
         self.measured = np.flatnonzero(~np.isnan(y))
         self.objective = Objective(
@@ -57,14 +78,14 @@ class Sample:
             fit_noise=settings.fit_noise,
         )
         self.n_types = self.objective.n_types
-        self.best = solve(self.objective, settings)
+        is_solved = not np.isnan(x).any()
+        self.best = optimum_at(self.objective, x) if is_solved else solve(self.objective, settings)
         self.converged = self.best.converged
         self.amounts = self.best.x[: self.n_types]
         self.spread = self.best.x[self.n_types + 1] if settings.fit_noise else 1.0
 
     def proportions(self) -> Array:
-        weighted = self.amounts * self.model.yields
-        return weighted / weighted.sum()
+        return self.model.proportions(self.amounts)
 
     def diagnostics(self) -> Array:
         """The values of ``DIAGNOSTICS``."""
@@ -72,8 +93,8 @@ class Sample:
         values = [
             self.converged,
             self._n_genes,
-            -self.best.value - self._n_genes * np.log(objective.unit),
-            point.distance / self._n_genes,
+            -self.best.value - self._n_genes * np.log(objective.unit.item()),
+            point.distance.item() / self._n_genes,
             _variance_explained(objective.y, point.mean),
             np.sqrt(self.best.x[self.n_types]) if objective.fit_noise else 0.0,
         ]
@@ -129,7 +150,7 @@ class Sample:
 
     @property
     def _n_genes(self) -> int:
-        return self.objective.n_genes
+        return len(self.measured)
 
     @property
     def _degrees(self) -> int:
@@ -137,8 +158,8 @@ class Sample:
 
     def _bound(self, j: int, end: int, critical: float) -> float:
         """The share of type ``j``, on the way to ``end``, where the deviance is ``critical``."""
-        estimate = self.proportions()[j]
-        known = {estimate: -np.sqrt(critical)}
+        inner = self.proportions()[j]
+        known = {inner: -np.sqrt(critical)}
 
         # The deviance's root is close to linear, which a secant method solves in a few steps.
         def excess(share: float) -> float:
@@ -147,7 +168,6 @@ class Sample:
             return known[share]
 
         step = max(1.1 * np.sqrt(critical) * self._standard_error(j), 1e-9)
-        inner = estimate
         while inner != end:
             outer = float(np.clip(inner + (step if end else -step), 0, 1))
             if excess(outer) > 0:

@@ -59,8 +59,8 @@ def confounded_types(
     linked = np.zeros((len(means), len(means)), bool)
     for j in range(len(means)):
         others = np.flatnonzero(np.arange(len(means)) != j)
-        sd = np.sqrt(errors[j] + errors[others].mean(axis=0))
-        mix = nonnegative_fit(means[others], means[j], sd, not free_scale)
+        variance = errors[j] + errors[others].mean(axis=0)
+        mix = nonnegative_fit(means[others], means[j], variance, not free_scale)
         gaps = (means[j] - mix @ means[others]) / np.sqrt(errors[j] + mix**2 @ errors[others])
         if np.abs(gaps).max() < critical:
             shares = mix * levels[others].sum(axis=1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from .._typing import Array
 
@@ -39,6 +39,16 @@ class Cells:
 
     def dense(self, rows: Array, genes: Array) -> Array:
         return np.vstack([_to_dense(block[:, genes]) for _, block in self.blocks(rows)])
+
+    def columns(self, genes: Array) -> Array:
+        """Some genes of every row, without reading the others."""
+        if self.merge is None:
+            return np.ascontiguousarray(_to_dense(self.table[:, genes]), float)
+        merge = self.merge[genes]
+        sources = _to_dense(self.table[:, merge.indices]).astype(float, copy=False)
+        return np.add.reduceat(
+            sources, merge.indptr[:-1], axis=1, out=np.empty((self.n_rows, len(genes)))
+        )
 
     def depths(self) -> Array:
         """Each row's total over the genes without gaps, or ones where totals mean nothing."""

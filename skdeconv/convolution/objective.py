@@ -1,4 +1,4 @@
-"""One sample's negative log-likelihood, with or without platform noise.
+"""A sample's negative log-likelihood, with or without platform noise.
 
 The parameters are the types' amounts (proportions times a scale), then, where noise is fitted:
 
@@ -10,14 +10,17 @@ The parameters are the types' amounts (proportions times a scale), then, where n
 At (0, 1, 0, 0) the wide likelihood is the exact one. docs/deconvolution-maths.md derives both.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
+from .._parallel import Aligned
 from .._typing import Array
 from .covariance import Covariances, Mixed
+from .stacks import as_matrix, column, dot, entries, total
 
 # Platform and tails divide, so they stop just short of zero.
 NOISE_LOWER = np.array([1e-8, 0.0, 0.0, 1e-6])
@@ -26,10 +29,11 @@ NOISE_UPPER = np.array([4.0, np.inf, np.inf, 2.0])
 SPREAD_PER_PLATFORM = 0.3
 # Keeps the prior on the spread finite at zero, where a mean of very many cells puts it.
 SPREAD_OFFSET = 0.01
+_UNMEASURED = 1e40
 
 
 @dataclass(frozen=True)
-class Signature:
+class Signature(Aligned):
     """A reference as plain arrays, with types in rows."""
 
     means: Array
@@ -39,6 +43,11 @@ class Signature:
     @cached_property
     def magnitudes(self) -> Array:
         return np.abs(self.means)
+
+    @cached_property
+    def variance_sources(self) -> Array:
+        """The rows of which a gene's technical variance is a weighted sum."""
+        return np.vstack([self.mean_errors, self.covariances.variances, self.magnitudes])
 
     def check_density_exists(self) -> None:
         """Without fitted noise, the covariances alone must give every gene a variance."""
@@ -64,29 +73,62 @@ class Signature:
 
 
 class Objective:
-    """The function that the solver minimises for one bulk profile ``y``."""
+    """The function that the solver minimises for a bulk profile ``y``, or for a stack of them.
+
+    With ``fit_noise``, ``y`` may be NaN. Such a gene gets a variance so large that it adds only a
+    constant to the value.
+    """
 
     def __init__(self, signature: Signature, y: Array, *, fit_scale: bool, fit_noise: bool) -> None:
         self.signature, self.fit_scale, self.fit_noise = signature, fit_scale, fit_noise
-        self.n_types, self.n_genes = signature.means.shape
+        self.n_types = len(signature.means)
         self.prior_shape = self.n_types + 1
-        # In the reference's units the amounts sum to about one, whatever the sample's units.
-        level = signature.magnitudes.mean() or 1.0
-        self.unit = np.abs(y).mean() / level if fit_scale else 1.0
-        self.y = y / self.unit
-        self.floor = _resolution(self.y) ** 2
-        self._latest: tuple[bytes, _Evaluation] | None = None
+        self.lower = np.append(np.zeros(self.n_types), NOISE_LOWER[: 4 * fit_noise])
+        self.upper = np.append(np.full(self.n_types, np.inf), NOISE_UPPER[: 4 * fit_noise])
 
-    def at(self, x: Array) -> "_Evaluation":
+        self.measured = ~np.isnan(y)
+        self.n_genes = total(self.measured)
+        y = np.where(self.measured, y, 0.0)
+        # In the reference's units the amounts sum to about one, whatever the sample's units.
+        level = self.average(signature.magnitudes.mean(axis=0))
+        size = self.average(np.abs(y))
+        self.unit = size / np.where(level > 0, level, 1) if fit_scale else np.ones_like(size)
+        self.y = y / self.unit
+        self.floor = self._resolution() ** 2 * np.where(self.measured, 1, _UNMEASURED)
+        self._latest: tuple[bytes, Evaluation] | None = None
+
+    def average(self, values: Array) -> Array:
+        """Over the genes that were measured."""
+        return total(values * self.measured) / self.n_genes
+
+    def _resolution(self) -> Array:
+        """The least error of any value. A zero stands for anything too small to be recorded."""
+        sizes = np.abs(self.y)
+        level = self.average(sizes)
+        has_zeros = total(sizes > 0) < self.n_genes
+        least = np.where(sizes > 0, sizes, np.inf).min(axis=-1, keepdims=True)
+        return np.clip(has_zeros * least / 2, 1e-4 * level, 1e-2 * level)
+
+    def take(self, samples: Array) -> "Objective":
+        """The objective of some of a stack's samples."""
+        part = copy(self)
+        for name in ("measured", "n_genes", "unit", "y", "floor"):
+            setattr(part, name, getattr(self, name)[samples])
+        part._latest = None
+        return part
+
+    def evaluate(self, x: Array) -> "Evaluation":
+        return _WideEvaluation(self, x) if self.fit_noise else Evaluation(self, x)
+
+    def at(self, x: Array) -> "Evaluation":
         """Evaluate at ``x``, keeping the last factorisation for whoever asks next."""
         if self._latest is None or self._latest[0] != x.tobytes():
-            kind = _WideEvaluation if self.fit_noise else _Evaluation
-            self._latest = x.tobytes(), kind(self, x)
+            self._latest = x.tobytes(), self.evaluate(x)
         return self._latest[1]
 
     def value(self, x: Array) -> float:
         try:
-            return self.at(x).value
+            return self.at(x).value.item()
         except np.linalg.LinAlgError:  # singular covariances, on a face of the simplex
             return np.inf
 
@@ -95,20 +137,11 @@ class Objective:
         return value, self.at(x).gradient if np.isfinite(value) else np.full(len(x), np.nan)
 
 
-def _resolution(y: Array) -> float:
-    """The least error of any value. A zero stands for anything too small to be recorded."""
-    sizes = np.abs(y)
-    level = sizes.mean()
-    if sizes.all():
-        return 1e-4 * level
-    return float(np.clip(sizes[sizes > 0].min() / 2, 1e-4 * level, 1e-2 * level))
-
-
-class _Evaluation:
+class Evaluation:
     """The exact likelihood at one point: a normal density of the residual."""
 
     def __init__(self, objective: Objective, x: Array) -> None:
-        self.signature, self.amounts = objective.signature, x
+        self.signature, self.n_genes, self.amounts = objective.signature, objective.n_genes, x
         self.mean = x @ self.signature.means
         self._set_density(objective.y - self.mean, x * x, 0.0)
 
@@ -116,22 +149,22 @@ class _Evaluation:
         self.weights = weights
         self.covariance: Mixed = self.signature.covariances.mix(weights, extra)
         self.pull = self.covariance.solve(residual)
-        self.distance = float(residual @ self.pull)
+        self.distance = dot(residual, self.pull)
         self.value = (self.covariance.log_det + self.distance) / 2
 
     @cached_property
     def gradient(self) -> Array:
         by_weight, _ = self.covariance.slopes(self.pull)
-        return 2 * self.amounts * by_weight - self.signature.means @ self.pull
+        return 2 * self.amounts * by_weight - self.pull @ self.signature.means.T
 
     def mean_information(self) -> Array:
         means = self.signature.means
         return self.covariance.solve(means) @ means.T
 
     @property
-    def dispersion(self) -> float:
+    def dispersion(self) -> Array:
         """How many times larger the residual is than the model expects, in variance."""
-        return max(self.distance / len(self.mean), 1.0)
+        return np.maximum(self.distance / self.n_genes, 1.0)
 
     def information(self) -> Array:
         """The curvature to expect of ``value / dispersion``: Fisher's information, if it fits.
@@ -139,40 +172,40 @@ class _Evaluation:
         The variances' share is taken as if the genes were independent.
         """
         variances = self.signature.covariances.variances
-        slopes = 2 * self.amounts[:, None] * variances / (self.weights @ variances)
-        return self.mean_information() / self.dispersion + slopes @ slopes.T / 2
+        slopes = 2 * column(self.amounts) * variances / (self.weights @ variances)
+        return self.mean_information() / self.dispersion + slopes @ slopes.mT / 2
 
 
-class _WideEvaluation(_Evaluation):
+class _WideEvaluation(Evaluation):
     """The same density, of a residual warped for multiplicative bias and for heavy tails."""
 
     def __init__(self, objective: Objective, x: Array) -> None:
         signature = self.signature = objective.signature
         y = self.y = objective.y
-        amounts = self.amounts = x[: objective.n_types]
-        platform, spread, counting, tails = self.noise = x[objective.n_types :].tolist()
+        self.n_genes, self.measured = objective.n_genes, objective.measured
+        amounts = self.amounts = x[..., : objective.n_types]
+        platform, spread, counting, tails = self.noise = entries(x[..., objective.n_types :])
         squares = amounts * amounts
 
         mean = self.mean = amounts @ signature.means
-        self.level = amounts @ signature.magnitudes
-        self.biological = squares @ signature.covariances.variances
-        self.type_bias = SPREAD_PER_PLATFORM * self.biological
-        technical = squares @ signature.mean_errors + objective.floor
-        technical += platform * self.type_bias + counting * self.level
-        self.additive = technical + spread * self.biological
+        weights = [squares, SPREAD_PER_PLATFORM * platform * squares, counting * amounts]
+        technical = np.concatenate(weights, axis=-1) @ signature.variance_sources
+        technical += objective.floor
+        self.additive = spread * squares @ signature.covariances.variances
+        self.additive += technical
         multiplicative = platform * mean * mean
         self.sd_at_mean = np.sqrt(self.additive + multiplicative)
-        self.sd_at_y = np.sqrt(self.additive + platform * y * y)
+        self.sd_at_y = np.sqrt(platform * y * y + self.additive)
 
         # asinh is linear where the additive noise dominates, and logarithmic where the bias does.
         slope = np.sqrt(platform / self.additive)
         self.z = (np.arcsinh(slope * y) - np.arcsinh(slope * mean)) / platform**0.5
-        self.stretch = np.sqrt(1 + tails * self.z * self.z)
+        self.stretch = np.sqrt(tails * self.z * self.z + 1)
         self.score = np.arcsinh(tails**0.5 * self.z) / tails**0.5
 
-        residual = self.sd_at_mean * self.score
-        self._set_density(residual, spread * squares, technical + multiplicative)
-        self.value += np.log(self.sd_at_y * self.stretch / self.sd_at_mean).sum()
+        technical += multiplicative
+        self._set_density(self.sd_at_mean * self.score, spread * squares, technical)
+        self.value += total(np.log(self.sd_at_y * self.stretch / self.sd_at_mean))
 
         # Variation along the types' means leaves no residual, so the likelihood alone would trade
         # the spread for platform noise. A weak gamma prior holds it near one where both fit.
@@ -184,49 +217,53 @@ class _WideEvaluation(_Evaluation):
     def gradient(self) -> Array:
         """The chain rule through ``__init__``, last line first. ``by_a`` is the slope in ``a``."""
         signature, amounts, mean, z = self.signature, self.amounts, self.mean, self.z
+        variances = signature.covariances.variances
         platform, spread, counting, tails = self.noise
         by_weight, by_extra = self.covariance.slopes(self.pull)
 
         by_score = self.pull * self.sd_at_mean
         damped = z / self.stretch
-        by_tails = (by_score @ (damped - self.score) / tails + damped @ damped) / 2
+        by_tails = (dot(by_score, damped - self.score) / tails + dot(damped, damped)) / 2
         by_z = (by_score + tails * damped) / self.stretch
 
         y_ratio = self.y / self.sd_at_y
         gap = y_ratio - mean / self.sd_at_mean
         by_variance = (by_score * self.score - 1) / (2 * self.sd_at_mean**2)
-        by_additive = by_variance + (self.sd_at_y**-2 - by_z * gap / self.additive) / 2
+        by_additive = by_variance + (1 / self.sd_at_y**2 - by_z * gap / self.additive) / 2
         by_technical = by_additive + by_extra
         by_bias = (by_variance + by_extra) * mean
-        by_weight = by_weight + signature.covariances.variances @ by_additive
+        by_weight = by_weight + by_additive @ variances.T
 
-        by_platform = by_bias @ mean + by_technical @ self.type_bias
-        by_platform += (y_ratio @ y_ratio + by_z @ (gap - z) / platform) / 2
-        by_square = spread * by_weight + signature.mean_errors @ by_technical
-        by_square += (
-            platform * SPREAD_PER_PLATFORM * (signature.covariances.variances @ by_technical)
-        )
-        by_amount = signature.means @ (2 * platform * by_bias - by_z / self.sd_at_mean)
-        by_amount += counting * (signature.magnitudes @ by_technical) + 2 * amounts * by_square
+        by_sources = by_technical @ signature.variance_sources.T
+        n_types = len(variances)
+        by_error, by_level = by_sources[..., :n_types], by_sources[..., -n_types:]
+        by_type_bias = SPREAD_PER_PLATFORM * by_sources[..., n_types:-n_types]
+        by_platform = dot(by_bias, mean) + dot(by_type_bias, amounts**2)
+        by_platform += (dot(y_ratio, y_ratio) + dot(by_z, gap - z) / platform) / 2
+        by_square = spread * by_weight + by_error + platform * by_type_bias
+        by_amount = (2 * platform * by_bias - by_z / self.sd_at_mean) @ signature.means.T
+        by_amount += counting * by_level + 2 * amounts * by_square
         by_prior = self.prior_shape * (1 - 1 / self.relative_spread) / (1 + SPREAD_OFFSET)
-        by_spread = amounts**2 @ by_weight + by_prior
-        by_noise = by_platform, by_spread, by_technical @ self.level, by_tails
-        return np.concatenate([by_amount, by_noise])
+        by_spread = dot(amounts**2, by_weight) + by_prior
+        by_counting = dot(by_level, amounts)
+        return np.concatenate([by_amount, by_platform, by_spread, by_counting, by_tails], axis=-1)
 
     def information(self) -> Array:
-        signature, n_types = self.signature, len(self.amounts)
+        signature, n_types = self.signature, len(self.signature.means)
         platform, spread, counting, tails = self.noise
         multiple = spread + platform * SPREAD_PER_PLATFORM
         own = signature.mean_errors + multiple * signature.covariances.variances
         # The logarithm has already absorbed the way that the bias grows with the mean.
-        by_amount = 2 * self.amounts[:, None] * own + counting * signature.magnitudes
-        parts = self.mean**2 + self.type_bias, self.biological, self.level
+        by_amount = 2 * column(self.amounts) * own + counting * signature.magnitudes
+        biological = self.amounts**2 @ signature.covariances.variances
+        level = self.amounts @ signature.magnitudes
+        parts = self.mean**2 + SPREAD_PER_PLATFORM * biological, biological, level
         variance = self.sd_at_mean**2
         # To first order, heavier tails are a wider normal plus a fourth Hermite polynomial.
         by_tails = 1 / (1 + 3 * tails)
-        slopes = np.vstack([by_amount, *parts, by_tails * variance]) / variance
-        information = slopes @ slopes.T / (2 + 2 * tails)
-        information[:n_types, :n_types] += self.mean_information() / self.dispersion
-        information[-1, -1] += len(variance) * by_tails**2 / (1.5 + 10 * tails)
-        information[-3, -3] += self.prior_shape / (spread + SPREAD_OFFSET) ** 2
+        slopes = as_matrix(by_amount, *parts, by_tails * variance * self.measured) / variance
+        information = slopes @ slopes.mT / (2 + 2 * tails)
+        information[..., :n_types, :n_types] += self.mean_information() / self.dispersion
+        information[..., -1:, -1:] += self.n_genes * by_tails**2 / (1.5 + 10 * tails)
+        information[..., -3:-2, -3:-2] += self.prior_shape / (spread + SPREAD_OFFSET) ** 2
         return information

@@ -1,63 +1,84 @@
-"""Checks of a whole sample against the types' means, on every gene and with no likelihood."""
+"""Checks a stack of samples against the types' means, on every gene and with no likelihood."""
+
+from collections import defaultdict
 
 import numpy as np
 
 from .._typing import Array
 from .least_squares import nonnegative_fit
+from .stacks import total
 
 # Logged expression peaks in this range: 2**30 is a billion.
 _LOG_RANGE = 2, 30
 _BASES = np.e, 2, 10
 
 
-def unexplained_share(y: Array, means: Array) -> float:
-    """The share of a sample's signal that no non-negative mixture of ``means`` reproduces.
+def unexplained_share(y: Array, means: Array) -> Array:
+    """The share of each sample's signal that no non-negative mixture of ``means`` reproduces.
 
     The weights come from the sample alone, so leaving a type out can only raise it.
     """
     measured = np.isfinite(y) & np.isfinite(means).all(axis=0)
-    y, means = y[measured], means[:, measured]
-    if not y.any():
-        return np.nan
-    sd = np.sqrt(np.abs(y) + np.abs(y).mean())
-    residual = (y - nonnegative_fit(means, y, sd) @ means) / sd
-    return float(residual @ residual / ((y / sd) ** 2).sum())
+    y, means = np.where(measured, y, 0), np.nan_to_num(means)
+    level = total(np.abs(y)) / np.maximum(total(measured), 1)
+    variance = np.where(measured & (level > 0), np.abs(y) + level, np.inf)
+    residual = y - nonnegative_fit(means, y, variance) @ means
+    return total(residual**2 / variance) / np.where(level > 0, total(y**2 / variance), np.nan)
 
 
-def is_logged_sample(y: Array, means: Array) -> bool:
-    """Whether a sample is on a log scale that ``means`` are not on.
+def could_be_logged(values: Array) -> Array:
+    """Whether each row, of any few genes, has no value too large for a logarithm."""
+    return np.fmax.reduce(values, axis=1, initial=0) < _LOG_RANGE[1]
+
+
+def is_logged(samples: Array, means: Array) -> Array:
+    """Whether each sample is on a log scale that ``means`` are not on.
 
     It must have small fractional values, and either top genes far flatter than any mixture's,
     or a far better fit once the logarithm is undone. The first sees through platform bias; the
     second needs no wide range of expression.
     """
-    if not _LOG_RANGE[0] < np.fmax.reduce(y) < _LOG_RANGE[1]:
-        return False
-    usable = np.isfinite(y) & np.isfinite(means).all(axis=0) & means.any(axis=0)
-    y, means = y[usable], means[:, usable]
-    if len(y) < max(20, 4 * len(means)) or (y == y.round()).all():
-        return False
-    if len(y) >= 50 and means.min() >= 0:
-        shares = means / (means.sum(axis=1, keepdims=True) + 1e-300)
-        flattest = min(_steepness(profile) for profile in (*shares, shares.mean(axis=0)))
-        if flattest > 1 and _steepness(y - min(y.min(), 0)) < 0.45 * flattest:
-            return True
+    peaks = np.fmax.reduce(samples[:, 0], axis=1)
+    logged = (_LOG_RANGE[0] < peaks) & (peaks < _LOG_RANGE[1])
+    usable = np.isfinite(means).all(axis=0) & means.any(axis=0)
+    # Samples with the same gaps are judged together, on the genes that they have.
+    patterns = defaultdict(list)
+    for i in np.flatnonzero(logged):
+        patterns[np.isnan(samples[i]).tobytes()].append(i)
+    for alike in patterns.values():
+        genes = usable & ~np.isnan(samples[alike[0], 0])
+        logged[alike] = _looks_logged(
+            samples[alike].compress(genes, axis=-1), means[:, genes]
+        ).ravel()
+    return logged
+
+
+def _looks_logged(y: Array, means: Array) -> Array:
+    n_types, n_genes = means.shape
+    if n_genes < max(20, 4 * n_types):
+        return np.zeros(len(y), bool)
+    least = y.min(axis=-1, keepdims=True)
     as_given = unexplained_share(y, means)
-    undone = (unexplained_share(base**y - (y.min() >= 0), means) for base in _BASES)
-    return as_given > 0.005 and min(undone) < as_given / 3
+    undone = [unexplained_share(base**y - (least >= 0), means) for base in _BASES]
+    logged = (as_given > 0.005) & (np.min(undone, axis=0) < as_given / 3)
+    if n_genes >= 50 and means.min() >= 0:
+        shares = means / (total(means) + 1e-300)
+        flattest = _steepness(np.vstack([shares, shares.mean(axis=0)])).min()
+        logged |= (flattest > 1) & (_steepness(y - np.minimum(least, 0)) < 0.45 * flattest)
+    return logged & (total(y != y.round()) > 0)
 
 
-def _steepness(values: Array) -> float:
+def _steepness(values: Array) -> Array:
     """How far the top genes stand above the upper quartile, on a log scale and in any units."""
-    upper, top = np.quantile(values, [0.75, 0.99])
-    return np.log(top / upper) if upper > 0 else np.inf
+    upper, top = np.quantile(values, [0.75, 0.99], axis=-1, keepdims=True)
+    return np.log(np.divide(top, upper, out=np.full_like(top, np.inf), where=upper > 0))
 
 
-def is_centred_sample(y: Array, means: Array) -> bool:
-    """Whether a sample is about as negative as positive, although no mean is negative."""
-    if len(y) < 20 or not np.fmin.reduce(y) < 0 or (means < 0).any():
-        return False
-    return bool(-y[y < 0].sum() > y[y > 0].sum() / 2)
+def is_centred(samples: Array, means: Array) -> Array:
+    """Whether each sample is about as negative as positive, although no mean is negative."""
+    if means.shape[1] < 20 or (means < 0).any():
+        return np.zeros(len(samples), bool)
+    return (total(np.fmax(-samples, 0)) > total(np.fmax(samples, 0)) / 2).ravel()
 
 
 def is_log_normalised(rows: Array) -> bool:

@@ -100,7 +100,7 @@ class _Spectrum:
             LowRank(specific[None], loadings, owners) if len(owners) else Diagonal(specific[None])
         )
         mixed = model.mix(np.ones(1), 0.0)
-        return -(mixed.log_det + (mixed.solve(test) * test).sum() / len(test)) / 2
+        return -(mixed.log_det.item() + (mixed.solve(test) * test).sum() / len(test)) / 2
 
     def score_shrinkages(self, test: Array) -> Array:
         along = ((test @ self.axes.T) ** 2).mean(axis=0)

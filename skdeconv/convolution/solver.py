@@ -8,24 +8,21 @@ from scipy.optimize import nnls
 
 from .._optimize import minimize
 from .._typing import Array
-from .objective import NOISE_LOWER, NOISE_UPPER, Objective
+from .convergence import (
+    EVALS_PER_ROUND,
+    LEAST_TOTAL,
+    Settings,
+    has_many_genes,
+    is_local,
+    kkt_tolerance,
+    largest_error,
+    ridged_information,
+)
+from .objective import Objective
 from .start import first_start, other_starts
 
-# Distances below are in standard errors, the unit of the whitened coordinates.
+# In standard errors, the unit of the whitened coordinates.
 _TOUCHING = 1e-7
-_EVALS_PER_ROUND = 20
-# Keeps the proportions defined where no mixture resembles the sample.
-_LEAST_TOTAL = 1e-4
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What to fit, and how hard to try."""
-
-    fit_scale: bool
-    fit_noise: bool
-    tol: float
-    max_evals: int
 
 
 @dataclass(frozen=True)
@@ -53,24 +50,24 @@ def solve(objective: Objective, settings: Settings) -> Optimum:
     return best
 
 
+def optimum_at(objective: Objective, x: Array) -> Optimum:
+    """Describe a point that is known to have converged."""
+    covariance = _Round(objective, x, np.empty((0, len(x)))).covariance
+    return Optimum(x, objective.value(x), covariance, 0, True)
+
+
 def _is_sharp(objective: Objective, optimum: Optimum) -> bool:
     """Whether the means fit and pin the amounts down.
 
     Rival optima come from the covariance's dependence on the amounts, and need either slack in
     the means or a misfit that a larger variance could excuse.
     """
-    n_genes = objective.n_genes
-    if n_genes <= 5 * objective.n_types:
+    if not has_many_genes(objective.n_genes, objective.n_types):
         return False
     if objective.fit_noise:  # the fitted noise absorbs misfit, and the start is a robust fit
         return True
-    fits = objective.at(optimum.x).distance < n_genes + 4 * np.sqrt(2 * n_genes)
-    return fits and _largest_error(objective, optimum) < 0.03
-
-
-def _largest_error(objective: Objective, optimum: "Optimum | _Round") -> float:
-    amounts = slice(objective.n_types)
-    return np.sqrt(optimum.covariance.diagonal()[amounts].max()) / optimum.x[amounts].sum()
+    fits = objective.at(optimum.x).distance < objective.n_genes + 4 * np.sqrt(2 * objective.n_genes)
+    return bool(fits & (largest_error(optimum.x, optimum.covariance) < 0.03))
 
 
 def descend(
@@ -86,11 +83,12 @@ def descend(
             this_round = _Round(objective, x, held)
         except np.linalg.LinAlgError:  # singular covariances, on a face of the simplex
             return Optimum(x, np.inf, np.eye(len(x)), n_evals, False)
-        limit = min(_EVALS_PER_ROUND, settings.max_evals - n_evals)
+        limit = min(EVALS_PER_ROUND, settings.max_evals - n_evals)
         found = this_round.run(settings.tol, limit)
         n_evals += found.n_evals
-        # A round that travelled far was judged in the stale units of its start.
-        converged = found.converged and this_round.is_local(found.x)
+        converged = found.converged and bool(
+            is_local(objective, found.x - x, this_round.information)
+        )
         stuck = np.array_equal(found.x, x)
         if converged or stuck or n_evals >= settings.max_evals:
             return Optimum(found.x, found.value, found.covariance, n_evals, converged)
@@ -106,14 +104,12 @@ class _Round:
 
     def __init__(self, objective: Objective, x: Array, held: Array) -> None:
         self.objective, self.x = objective, x
-        n_types, size = objective.n_types, len(x)
-        self.lower = np.concatenate([np.zeros(n_types), NOISE_LOWER])[:size]
-        self.upper = np.concatenate([np.full(n_types, np.inf), NOISE_UPPER])[:size]
+        n_types, self.lower, self.upper = objective.n_types, objective.lower, objective.upper
 
         # A gross misfit would otherwise give gradients too large for SLSQP's arithmetic.
-        self.dispersion = objective.at(x).dispersion
-        self.root = np.linalg.cholesky(self._information()).T
-        whitener = np.linalg.inv(self.root)
+        self.dispersion = objective.at(x).dispersion.item()
+        self.information = ridged_information(objective.at(x))
+        whitener = np.linalg.inv(np.linalg.cholesky(self.information).T)
         self.errors = np.linalg.norm(whitener, axis=1)
         self.basis = whitener
         if len(held):
@@ -122,30 +118,17 @@ class _Round:
         self.covariance = self.basis @ self.basis.T
 
         normals = np.vstack([-self.basis, self.basis, -self.basis[:n_types].sum(axis=0)])
-        slack = np.concatenate([x - self.lower, self.upper - x, [x[:n_types].sum() - _LEAST_TOTAL]])
+        slack = np.concatenate([x - self.lower, self.upper - x, [x[:n_types].sum() - LEAST_TOTAL]])
         lengths = np.linalg.norm(normals, axis=1)
         unheld_lengths = np.concatenate([self.errors, self.errors, [self.errors[:n_types].sum()]])
         reachable = np.isfinite(slack) & (lengths > 1e-9 * unheld_lengths)
         self.normals = normals[reachable] / lengths[reachable, None]
         self.slack = np.maximum(slack[reachable], 0) / lengths[reachable]
 
-    def _information(self) -> Array:
-        """Fisher's information, plus enough to keep steps finite along flat directions."""
-        n_types = self.objective.n_types
-        point = self.objective.at(self.x)
-        information = point.information()
-        diagonal = information.diagonal()
-        ridge = np.where(diagonal > 0, 1e-3 * diagonal, 1.0)
-        ridge[:n_types] = 1e-12 * diagonal[:n_types] + self.x[:n_types].sum() ** -2
-        # A parameter pressed hard against its bound gets a smaller unit, for SLSQP's sake.
-        ridge += (point.gradient / self.dispersion) ** 2 / (100 * self.objective.n_genes)
-        return information + np.diag(ridge)
-
     def run(self, tol: float, max_evals: int) -> Optimum:
         if not self.basis.size:
-            return Optimum(self.x, self.objective.at(self.x).value, self.covariance, 1, True)
-        # Rounding hides a gain much below 1e-6 standard errors.
-        tolerance = np.clip(tol / (_largest_error(self.objective, self) + 1e-300), 2e-6, 0.02)
+            return Optimum(self.x, self.objective.value(self.x), self.covariance, 1, True)
+        tolerance = kkt_tolerance(tol, self.x[: self.objective.n_types], self.covariance).item()
         found = minimize(
             self._evaluate,
             np.zeros(self.basis.shape[1]),
@@ -158,9 +141,6 @@ class _Round:
         return Optimum(
             x, found.value * self.dispersion, self.covariance, found.n_evals, found.converged
         )
-
-    def is_local(self, x: Array) -> bool:
-        return bool(np.linalg.norm(self.root @ (x - self.x)) < 2 * np.sqrt(self.objective.n_genes))
 
     def _parameters(self, u: Array) -> Array:
         if not u.any():

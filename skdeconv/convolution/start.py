@@ -3,8 +3,9 @@
 import numpy as np
 
 from .._typing import Array
-from .least_squares import nonnegative_fit
+from .least_squares import bounded_minimum, nonnegative_fit
 from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_OFFSET, SPREAD_PER_PLATFORM, Objective
+from .stacks import as_matrix, entries, row, total
 
 _START_TAILS = 0.1
 # Squared residuals are capped at this many variances, so that outliers do not set the noise.
@@ -24,7 +25,8 @@ def first_start(objective: Objective) -> Array:
     for _ in range(2):
         # Counting y in the size keeps a gene far above its mean from taking over.
         sizes = amounts @ signature.magnitudes + np.abs(y)
-        amounts = _least_squares(objective, y, (sizes + 0.01 * sizes.mean()) ** 2)
+        variance = (sizes + 0.01 * objective.average(sizes)) ** 2
+        amounts = _least_squares(objective, y, np.where(objective.measured, variance, np.inf))
     fit = _Residuals(objective, amounts)
     noise = fit.refine(fit.guess())
     for _ in range(3):
@@ -55,7 +57,8 @@ def with_noise(objective: Objective, amounts: Array, platform: bool = True) -> A
 
 
 def _join(amounts: Array, noise: Array) -> Array:
-    return np.concatenate([amounts, np.clip([*noise, _START_TAILS], NOISE_LOWER, NOISE_UPPER)])
+    noise = np.concatenate([noise, np.full_like(noise[..., :1], _START_TAILS)], axis=-1)
+    return np.concatenate([amounts, np.clip(noise, NOISE_LOWER, NOISE_UPPER)], axis=-1)
 
 
 class _Residuals:
@@ -66,7 +69,7 @@ class _Residuals:
         self.objective = objective
         self.mean, level = amounts @ signature.means, amounts @ signature.magnitudes
         biological = squares @ signature.covariances.variances
-        self.parts = np.array([self.mean**2 + SPREAD_PER_PLATFORM * biological, biological, level])
+        self.parts = as_matrix(self.mean**2 + SPREAD_PER_PLATFORM * biological, biological, level)
         self.known = squares @ signature.mean_errors + objective.floor
         # Close to mean * log(y / mean), but finite for any y.
         size, least = np.abs(y), np.sqrt(self.known)
@@ -78,25 +81,30 @@ class _Residuals:
 
     def guess(self) -> Array:
         """Put the typical residual down to platform bias, and a fifth as much to spread."""
-        squares = np.minimum(self.residual**2 / (self.parts[0] + self.objective.floor), 4)
-        platform = np.sqrt(squares).mean() ** 2
-        relative_spread = (self.parts[1] / (self.parts[0] + self.objective.floor)).mean()
-        return np.array([platform, min(0.2 * platform / (relative_spread + 1e-300), 1), 0])
+        objective = self.objective
+        biased, biological, _ = (row(self.parts[..., k, :]) for k in range(3))
+        biased = biased + objective.floor
+        platform = objective.average(np.sqrt(np.minimum(self.residual**2 / biased, 4))) ** 2
+        spread = np.minimum(0.2 * platform / (objective.average(biological / biased) + 1e-300), 1)
+        return np.concatenate([platform, spread, 0 * spread], axis=-1)
 
     def refine(self, noise: Array) -> Array:
         """One scoring step of a gamma regression of the squared residuals, under the prior."""
         variance = self.variance(noise)
         excess = np.minimum(self.residual**2 / variance, _OUTLIER) - self.known / variance
-        shifted = noise[1] + SPREAD_OFFSET
-        weight = np.sqrt(2 * self.objective.prior_shape) / shifted
-        favoured = noise[1] + shifted * (1 - min(shifted / (1 + SPREAD_OFFSET), 1.5))
-        rows = np.column_stack([self.parts / variance, [0, weight, 0]])
-        return nonnegative_fit(rows, np.append(excess, weight * favoured), 1.0)
+        design = self.parts / variance
+        gram, moments = design @ design.mT, excess @ design.mT
+
+        _, spread, _ = entries(noise)
+        shifted = spread + SPREAD_OFFSET
+        weight = 2 * self.objective.prior_shape / shifted**2
+        favoured = spread + shifted * (1 - np.minimum(shifted / (1 + SPREAD_OFFSET), 1.5))
+        gram[..., 1:2, 1:2] += weight
+        moments[..., 1:2] += weight * favoured
+        return bounded_minimum(gram, -moments, 0.0, np.inf)
 
 
 def _least_squares(objective: Objective, y: Array, variance: Array) -> Array:
-    means = objective.signature.means
-    amounts = nonnegative_fit(means, y, np.sqrt(variance), not objective.fit_scale)
-    if amounts.sum() < 1e-3:
-        return np.full(objective.n_types, 1 / objective.n_types)
-    return amounts if objective.fit_scale else amounts / amounts.sum()
+    amounts = nonnegative_fit(objective.signature.means, y, variance, not objective.fit_scale)
+    amounts = np.where(total(amounts) < 1e-3, 1 / objective.n_types, amounts)
+    return amounts if objective.fit_scale else amounts / total(amounts)

@@ -1,17 +1,21 @@
 """Reads the caller's tables and labels, and names what is wrong with them."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+from joblib import effective_n_jobs
 from narwhals.dependencies import is_into_dataframe, is_pandas_like_dataframe
 from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array, column_or_1d
 
 from .._typing import Array, Table
 from .moments import Cells
+
+_SCAN_VALUES = 2**18
 
 
 def listing(items: Sequence[Any] | Array, most: int = 5) -> str:
@@ -43,6 +47,7 @@ class Expression:
     values: Any  # an array, or a CSR or CSC matrix, which may be the caller's own
     genes: Array | None
     rows: Array | None
+    has_negatives: bool
 
     def name_rows(self, positions: Array | list[int]) -> str:
         return listing(positions if self.rows is None else self.rows[positions])
@@ -51,7 +56,7 @@ class Expression:
         return Cells(self.values, merge)
 
 
-def read_expression(X: Table, genes: Any = None) -> Expression:
+def read_expression(X: Table, genes: Any = None, n_jobs: int | None = 1) -> Expression:
     """Check that ``X`` holds numbers or NaN, without copying it where it already does."""
     names = column_names(X)
     try:
@@ -67,16 +72,22 @@ def read_expression(X: Table, genes: Any = None) -> Expression:
         names = name_array(genes)
         if len(names) != values.shape[1]:
             raise ValueError(f"genes has {len(names)} names, but X has {values.shape[1]} columns.")
-    table = Expression(values, names, row_names(X))
-    _refuse_infinity(table)
+    extremes = _extremes(values, n_jobs)
+    table = Expression(values, names, row_names(X), bool((extremes < 0).any()))
+    if np.isinf(extremes).any():
+        _refuse_infinity(table)
     return table
 
 
 def _to_numbers(X: Table) -> Any:
     if is_pandas_like_dataframe(X):
-        X = X.set_axis(range(X.shape[1]), axis=1)
-        if any(dtype.kind == "O" for dtype in set(X.dtypes)):
+        dtypes = set(X.dtypes)
+        if any(dtype.kind == "O" for dtype in dtypes):
             X = X.to_numpy(object, na_value=np.nan)
+        elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes):
+            X = X.to_numpy()  # check_array would look at thousands of columns, one by one
+        else:  # check_array refuses repeated names
+            X = X.set_axis(range(X.shape[1]), axis=1)
     elif isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False, "input_name": "X"}
@@ -91,10 +102,20 @@ def _text_columns(X: Table) -> list[Any]:
     return [name for name, dtype in schema.items() if not dtype.is_numeric()]
 
 
+def _extremes(values: Any, n_jobs: int | None) -> Array:
+    """The least and the greatest value of each block, which is read from memory only once."""
+    stored = values.data if issparse(values) else values
+    stored = stored.T if stored.flags.f_contiguous else stored
+    blocks = np.array_split(stored, min(len(stored), stored.size // _SCAN_VALUES) + 1)
+
+    def extremes(block: Array) -> list[Any]:
+        return [pick.reduce(block, None, initial=0) for pick in (np.fmin, np.fmax)]
+
+    with ThreadPoolExecutor(effective_n_jobs(n_jobs)) as threads:
+        return np.array(list(threads.map(extremes, blocks)))
+
+
 def _refuse_infinity(table: Expression) -> None:
-    stored = table.values.data if issparse(table.values) else table.values
-    if not stored.size or not np.isinf([f.reduce(stored, None) for f in (np.fmin, np.fmax)]).any():
-        return
     rows, columns = (abs(table.values) == np.inf).nonzero()
     gene = listing(columns[:1] if table.genes is None else table.genes[columns[:1]])
     raise ValueError(

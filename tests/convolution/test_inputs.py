@@ -181,6 +181,18 @@ def test_logged_bulk_is_refused(study, pbmc, log):
             model.predict(log(bulk))
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_only_the_logged_and_centred_samples_are_named(study, container):
+    bulk = np.tile(study.bulk, (100, 1))
+    bulk[::2] *= 20 / bulk[::2].max(axis=1, keepdims=True)  # linear, in a logarithm's range
+    bulk[[1, 3, 599]] = np.log2(1 + bulk[[1, 3, 599]])
+    bulk[5] -= bulk[5].mean()
+    bulk[2:4, :50] = np.nan
+    model = fit(study.cells.to_numpy(), study.labels)
+    with pytest.raises(ValueError, match="Sample 1, 3, 5, 599 seems"):
+        model.predict(container(bulk))
+
+
 def test_centred_bulk_is_refused(study):
     with pytest.raises(ValueError, match="centred"):
         study.model.predict(study.bulk - study.bulk.mean())

@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -93,10 +95,16 @@ def test_running_out_of_evaluations_warns_and_names_the_samples(study):
         assert not model.diagnose(study.bulk).converged.any()
 
 
-def test_ctrl_c_stops_a_prediction(study, monkeypatch):
-    def interrupted(self, x):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("fit_noise", [False, True])
+def test_ctrl_c_stops_a_prediction(study, monkeypatch, fit_noise):
+    model = ConvolutionDeconvolver(fit_noise=fit_noise).fit(study.cells, study.labels)
+    evaluate, calls = Objective.evaluate, count()
 
-    monkeypatch.setattr(Objective, "__call__", interrupted)
+    def interrupted(self, x):
+        if next(calls) == 3:  # in the midst of a search
+            raise KeyboardInterrupt
+        return evaluate(self, x)
+
+    monkeypatch.setattr(Objective, "evaluate", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        study.model.predict(study.bulk)
+        model.predict(study.bulk)

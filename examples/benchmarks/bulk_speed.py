@@ -9,10 +9,13 @@ machine. The atlas part needs 4 GB of memory.
 import argparse
 import time
 import tracemalloc
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from bulk_accuracy import nu_svr, read_folds
+from joblib import Parallel, delayed
 from scipy.linalg import cho_factor, cho_solve, lapack
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
@@ -74,27 +77,50 @@ def thousand_samples(folder, name):
     return ConvolutionDeconvolver().fit(cells.to_numpy(), labels), samples
 
 
+def simulated_samples():
+    data = make_convolution(n_samples=1000, random_state=0)
+    return ConvolutionDeconvolver().fit(data.cells, data.labels), data.bulk
+
+
 def predict(folder):
-    for name in sorted(path.name for path in folder.iterdir() if path.is_dir()):
-        model, samples = thousand_samples(folder, name)
-        ours, _ = timed(model.predict, samples)
-        # The peer takes each sample by itself, so a tenth of them gives its time.
+    names = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    cases = {name: partial(thousand_samples, folder, name) for name in names}
+    for name, make in {**cases, "make_convolution": simulated_samples}.items():
+        model, samples = make()
         signature = model.reference_.means.T / model.reference_.cell_sizes
-        theirs = 10 * timed(nu_svr, signature, samples[:100, model.markers_])[0]
+        # The peer takes each sample by itself, so a tenth of them gives its time.
+        runs = [
+            (timed(model.predict, samples)[0], 10 * timed(nu_svr, signature, tenth)[0])
+            for tenth in np.split(samples[:, model.markers_], 10)[:3]
+        ]
+        ours, theirs = np.median(runs, axis=0)
         print(
-            f"Default predict, 1,000 samples, {len(model.markers_)} markers of {name}: "
-            f"{ours:.1f} s, nu-SVR {theirs:.0f} s: {theirs / ours:.1f} times faster."
+            f"Default predict, 1,000 samples of {name}, {model.reference_}: {ours:.2f} s, "
+            f"nu-SVR {theirs:.1f} s: {theirs / ours:.0f} times faster."
         )
 
 
+def separately(function, samples):
+    """The time of two unconnected one-job calls side by side, which is what two cores can give."""
+    job = delayed(lambda half: timed(function, np.array(half))[0])
+    return max(Parallel(2)(job(half) for half in np.split(samples, 2)))
+
+
 def jobs(folder):
-    model, samples = thousand_samples(folder, "blood_newman")
-    one = min(timed(model.predict, samples)[0] for _ in range(2))
-    cold, *warm = (timed(model.set_params(n_jobs=2).predict, samples)[0] for _ in range(3))
-    print(
-        f"Two jobs, 1,000 samples: {min(warm):.1f} s against {one:.1f} s, {one / min(warm):.2f} "
-        f"times faster; {one / cold:.2f} on the call that starts the workers."
-    )
+    single, samples = thousand_samples(folder, "blood_newman")
+    double = deepcopy(single).set_params(n_jobs=2)
+    print(f"Two jobs, with the workers still to start: {timed(double.predict, samples)[0]:.1f} s.")
+    for method, n_samples, n_runs in [("predict", 1000, 31), ("predict_interval", 100, 5)]:
+        calls, some = [getattr(model, method) for model in (single, double)], samples[:n_samples]
+        runs = [
+            [*(timed(call, some)[0] for call in calls), separately(calls[0], some)]
+            for _ in range(n_runs)
+        ]
+        one, two, apart = np.median(runs, axis=0)
+        print(
+            f"Two jobs, {method}, {n_samples:,} samples: {two:.2f} s against {one:.2f} s, "
+            f"{one / two:.2f} times faster. Unconnected halves: {one / apart:.2f} times."
+        )
 
 
 def simulate_atlas(n_cells=200_000, n_genes=20_000, n_types=10, spacing=20):

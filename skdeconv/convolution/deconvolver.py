@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Bunch, Tags, check_scalar
+from sklearn.utils import Bunch, Tags
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._level import check_level
 from .._memory import require_memory
 from .._parallel import single_threaded_blas
 from .._typing import Array, Table
@@ -231,8 +232,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         -------
         lower, upper : ndarray of shape (n_samples, n_types)
         """
-        if not 0 < check_scalar(level, "level", Real) < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level}.")
+        check_level(level)
         bounds = self._map(self._read(X), methodcaller("interval", level))
         return bounds[:, 0], bounds[:, 1]
 

@@ -16,6 +16,7 @@ from sklearn.utils import Bunch, Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm.auto import tqdm
 
+from .._level import check_level
 from .._parallel import single_threaded_blas
 from .._typing import Array, Table
 from . import report
@@ -280,7 +281,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         table = self._read(Sheet(X))
         with single_threaded_blas():
-            return self._sampler(n_draws).cell_intervals(table, _check_level(level))
+            return self._sampler(n_draws).cell_intervals(table, check_level(level))
 
     def sample(self, X: Table, n_draws: int = 1) -> Array:
         """Draw completed tables, for multiple imputation.
@@ -318,7 +319,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         table = self._read(Sheet(X))
         with single_threaded_blas():
-            return self._sampler(n_draws).totals(table, _check_level(level))
+            return self._sampler(n_draws).totals(table, check_level(level))
 
     def confidence_intervals(self, level: float = 0.95) -> Bunch:
         """Bound the coefficients, from their sandwich standard errors.
@@ -334,7 +335,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             shaped as the attribute of that name.
         """
         check_is_fitted(self)
-        reach = norm.ppf((1 + _check_level(level)) / 2)
+        reach = norm.ppf((1 + check_level(level)) / 2)
         intervals = Bunch()
         for name in report.Effects._fields:
             value, error = getattr(self, f"{name}_"), getattr(self, f"{name}_se_")
@@ -431,9 +432,3 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _sampler(self, n_draws: int) -> GapSampler:
         check_scalar(n_draws, "n_draws", Integral, min_val=1)
         return GapSampler(self._parameters, self._uncertainty, int(n_draws), self._seed)
-
-
-def _check_level(level: float) -> float:
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return level

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._memory import keep_freed_pages
 from .._typing import Array
 from .convergence import (
     EVALS_PER_ROUND,
@@ -50,8 +51,7 @@ def solve_together(signature: Signature, samples: Array, settings: Settings) -> 
     optima = np.full((len(samples), n_types + len(NOISE_LOWER)), np.nan)
     if not (size := stack_size(signature, settings)):
         return optima
-    # Having freed one large array, glibc keeps the pages of smaller ones between evaluations.
-    np.empty(_MOST_VALUES)
+    keep_freed_pages()
     eligible = np.flatnonzero(has_many_genes(np.isfinite(samples).sum(axis=1), n_types))
     for first in range(0, len(eligible), size):
         pending = eligible[first : first + size]

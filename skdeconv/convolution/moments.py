@@ -46,9 +46,7 @@ class Cells:
             return np.ascontiguousarray(_to_dense(self.table[:, genes]), float)
         merge = self.merge[genes]
         sources = _to_dense(self.table[:, merge.indices]).astype(float, copy=False)
-        return np.add.reduceat(
-            sources, merge.indptr[:-1], axis=1, out=np.empty((self.n_rows, len(genes)))
-        )
+        return np.ascontiguousarray(np.add.reduceat(sources, merge.indptr[:-1], axis=1))
 
     def depths(self) -> Array:
         """Each row's total over the genes without gaps, or ones where totals mean nothing."""

@@ -12,11 +12,13 @@ from scipy import sparse
 from scipy.special import gammaln, xlogy
 from tqdm.auto import tqdm
 
+from .._memory import keep_freed_pages
 from .._typing import Array
 
 T = TypeVar("T")
 
 _BLOCK_CELLS = 2**16
+_LARGE_BLOCK_CELLS = 3 * 2**15  # for a large table: with fewer calls, threads wait less for the GIL
 _MIN_BLOCK_ROWS = 128  # fewer would leave the matrix products of a wide table memory-bound
 _MAX_BLOCK_ROWS = 2048
 _MAX_CACHED_CELLS = 2**21  # a larger table is never copied: its blocks are rebuilt on each pass
@@ -112,6 +114,7 @@ class CountTable:
                     self._cached[index] if self._cached else self.block(self._slices[index])
                 )
 
+        keep_freed_pages()
         indices = range(len(self._slices))
         # Starting a thread costs as much as a pass over a small table.
         threaded = min(self.n_threads, len(indices)) > 1
@@ -168,7 +171,8 @@ class CountTable:
     @cached_property
     def _slices(self) -> list[slice]:
         n, p = self.shape
-        size = min(max(_BLOCK_CELLS // p, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
+        cells = _BLOCK_CELLS if n * p <= _MAX_CACHED_CELLS else _LARGE_BLOCK_CELLS
+        size = min(max(cells // p, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
         return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
     @cached_property

@@ -29,7 +29,7 @@ NOISE_UPPER = np.array([4.0, np.inf, np.inf, 2.0])
 SPREAD_PER_PLATFORM = 0.3
 # Keeps the prior on the spread finite at zero, where a mean of very many cells puts it.
 SPREAD_OFFSET = 0.01
-_UNMEASURED = 1e40
+_UNMEASURED = 1e40  # times the least variance
 
 
 @dataclass(frozen=True)

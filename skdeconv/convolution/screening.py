@@ -47,9 +47,8 @@ def is_logged(samples: Array, means: Array) -> Array:
         patterns[np.isnan(samples[i]).tobytes()].append(i)
     for alike in patterns.values():
         genes = usable & ~np.isnan(samples[alike[0], 0])
-        logged[alike] = _looks_logged(
-            samples[alike].compress(genes, axis=-1), means[:, genes]
-        ).ravel()
+        y = samples[alike].compress(genes, axis=-1)
+        logged[alike] = _looks_logged(y, means[:, genes]).ravel()
     return logged
 
 

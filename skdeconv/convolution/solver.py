@@ -86,9 +86,8 @@ def descend(
         limit = min(EVALS_PER_ROUND, settings.max_evals - n_evals)
         found = this_round.run(settings.tol, limit)
         n_evals += found.n_evals
-        converged = found.converged and bool(
-            is_local(objective, found.x - x, this_round.information)
-        )
+        stayed_near = is_local(objective, found.x - x, this_round.information).item()
+        converged = found.converged and stayed_near
         stuck = np.array_equal(found.x, x)
         if converged or stuck or n_evals >= settings.max_evals:
             return Optimum(found.x, found.value, found.covariance, n_evals, converged)

@@ -18,10 +18,6 @@ def total(vector: Array) -> Array:
     return vector.sum(axis=-1, keepdims=True)
 
 
-def average(vector: Array) -> Array:
-    return total(vector) / vector.shape[-1]
-
-
 def entries(vector: Array) -> list[Array]:
     return [vector[..., k, None] for k in range(vector.shape[-1])]
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import issparse
@@ -10,6 +11,7 @@ from sklearn.utils import gen_batches
 from .._typing import Array
 from .atlas import Atlas
 from .genes import gene_keys, match_genes, naming_scheme
+from .moments import to_dense
 from .screening import could_be_logged, is_centred, is_logged, unexplained_share
 from .tables import Expression, listing
 
@@ -78,8 +80,8 @@ class Bulk:
         # The markers alone clear most samples, which spares reading their other genes.
         suspects = np.flatnonzero(could_be_logged(values) | self.table.has_negatives)
         logged: list[int] = []
-        for rows, samples, means in self._stacks(suspects):
-            logged.extend(rows[is_centred(samples, means) | is_logged(samples, means)].tolist())
+        for rows, y in self._stacks(suspects):
+            logged.extend(rows[is_centred(y, self._means) | is_logged(y, self._means)].tolist())
         if logged:
             raise ValueError(
                 f"Sample {self.table.name_rows(logged)} seems to be on a log scale or centred, "
@@ -92,15 +94,17 @@ class Bulk:
     def unexplained(self) -> Array:
         """The share of each sample's signal that no mixture of the types reproduces."""
         stacks = self._stacks(np.arange(self.cells.n_rows))
-        return np.concatenate([unexplained_share(y, means).ravel() for _, y, means in stacks])
+        return np.concatenate([unexplained_share(y, self._means).ravel() for _, y in stacks])
 
-    def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Some of ``rows``, their values on all shared genes, and the types' means there."""
-        means = self.atlas.means[:, self.shared]
+    @cached_property
+    def _means(self) -> Array:
+        return self.atlas.means[:, self.shared]
+
+    def _stacks(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """Some of ``rows``, and their values on all shared genes."""
         for some, block in self.cells.blocks(rows):
-            for part in gen_batches(len(some), max(_STACK_VALUES // means.size, 1)):
-                samples = block[part].toarray() if issparse(block) else block[part]
-                yield some[part], np.ascontiguousarray(samples)[:, None], means
+            for part in gen_batches(len(some), max(_STACK_VALUES // self._means.size, 1)):
+                yield some[part], np.ascontiguousarray(to_dense(block[part]))[:, None]
 
     def _usable_rows(self, values: Array) -> Array:
         is_sparse = issparse(self.table.values)

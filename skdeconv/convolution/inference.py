@@ -15,6 +15,7 @@ from .batch import solve_together
 from .convergence import Settings
 from .objective import NOISE_LOWER, Objective, Signature
 from .solver import Optimum, descend, optimum_at, solve
+from .stacks import total
 from .start import with_noise
 
 DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
@@ -35,7 +36,7 @@ class Model:
 
     def proportions(self, amounts: Array) -> Array:
         weighted = amounts * self.yields
-        return weighted / weighted.sum(axis=-1, keepdims=True)
+        return weighted / total(weighted)
 
 
 def estimate(model: Model, samples: Array) -> tuple[Array, Array]:

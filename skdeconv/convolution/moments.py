@@ -38,14 +38,14 @@ class Cells:
             yield some, block if self.merge is None else block @ self.merge.T
 
     def dense(self, rows: Array, genes: Array) -> Array:
-        return np.vstack([_to_dense(block[:, genes]) for _, block in self.blocks(rows)])
+        return np.vstack([to_dense(block[:, genes]) for _, block in self.blocks(rows)])
 
     def columns(self, genes: Array) -> Array:
         """Some genes of every row, without reading the others."""
         if self.merge is None:
-            return np.ascontiguousarray(_to_dense(self.table[:, genes]), float)
+            return np.ascontiguousarray(to_dense(self.table[:, genes]), float)
         merge = self.merge[genes]
-        sources = _to_dense(self.table[:, merge.indices]).astype(float, copy=False)
+        sources = to_dense(self.table[:, merge.indices]).astype(float, copy=False)
         return np.ascontiguousarray(np.add.reduceat(sources, merge.indptr[:-1], axis=1))
 
     def depths(self) -> Array:
@@ -69,7 +69,7 @@ def _values(block: Any) -> Array:
     return block.data if issparse(block) else block
 
 
-def _to_dense(block: Any) -> Array:
+def to_dense(block: Any) -> Array:
     return block.toarray() if issparse(block) else block
 
 
@@ -156,8 +156,8 @@ class _Pool:
             at = np.searchsorted(rows, some)
             shape, entries = (len(donor_depth), len(some)), (donor[at], np.arange(len(some)))
             if np.isnan(_values(block)).any():
-                lost += _to_dense(csr_array((depth[at], entries), shape) @ _take_gaps(block))
-            sums += _to_dense(csr_array((1 / scales[some], entries), shape) @ block)
+                lost += to_dense(csr_array((depth[at], entries), shape) @ _take_gaps(block))
+            sums += to_dense(csr_array((1 / scales[some], entries), shape) @ block)
             squares += 1 / (depths[some] * scales[some]) @ (block * block)
 
         seen = donor_depth[:, None] - lost

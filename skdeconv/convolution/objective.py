@@ -49,6 +49,11 @@ class Signature(Aligned):
         """The rows of which a gene's technical variance is a weighted sum."""
         return np.vstack([self.mean_errors, self.covariances.variances, self.magnitudes])
 
+    def noise_parts(self, amounts: Array, mean: Array) -> tuple[Array, Array, Array]:
+        """The variance that one unit of platform, of spread and of counting gives each gene."""
+        biological = amounts**2 @ self.covariances.variances
+        return mean**2 + SPREAD_PER_PLATFORM * biological, biological, amounts @ self.magnitudes
+
     def check_density_exists(self) -> None:
         """Without fitted noise, the covariances alone must give every gene a variance."""
         try:
@@ -255,9 +260,7 @@ class _WideEvaluation(Evaluation):
         own = signature.mean_errors + multiple * signature.covariances.variances
         # The logarithm has already absorbed the way that the bias grows with the mean.
         by_amount = 2 * column(self.amounts) * own + counting * signature.magnitudes
-        biological = self.amounts**2 @ signature.covariances.variances
-        level = self.amounts @ signature.magnitudes
-        parts = self.mean**2 + SPREAD_PER_PLATFORM * biological, biological, level
+        parts = signature.noise_parts(self.amounts, self.mean)
         variance = self.sd_at_mean**2
         # To first order, heavier tails are a wider normal plus a fourth Hermite polynomial.
         by_tails = 1 / (1 + 3 * tails)

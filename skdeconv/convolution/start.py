@@ -4,8 +4,8 @@ import numpy as np
 
 from .._typing import Array
 from .least_squares import bounded_minimum, nonnegative_fit
-from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_OFFSET, SPREAD_PER_PLATFORM, Objective
-from .stacks import as_matrix, entries, row, total
+from .objective import NOISE_LOWER, NOISE_UPPER, SPREAD_OFFSET, Objective
+from .stacks import as_matrix, entries, total
 
 _START_TAILS = 0.1
 # Squared residuals are capped at this many variances, so that outliers do not set the noise.
@@ -65,12 +65,12 @@ class _Residuals:
     """What given amounts leave unexplained, and the (platform, spread, counting) that suit it."""
 
     def __init__(self, objective: Objective, amounts: Array) -> None:
-        signature, y, squares = objective.signature, objective.y, amounts**2
+        signature, y = objective.signature, objective.y
         self.objective = objective
-        self.mean, level = amounts @ signature.means, amounts @ signature.magnitudes
-        biological = squares @ signature.covariances.variances
-        self.parts = as_matrix(self.mean**2 + SPREAD_PER_PLATFORM * biological, biological, level)
-        self.known = squares @ signature.mean_errors + objective.floor
+        self.mean = amounts @ signature.means
+        self.biased, self.biological, level = signature.noise_parts(amounts, self.mean)
+        self.parts = as_matrix(self.biased, self.biological, level)
+        self.known = amounts**2 @ signature.mean_errors + objective.floor
         # Close to mean * log(y / mean), but finite for any y.
         size, least = np.abs(y), np.sqrt(self.known)
         middle = (level + size + 4 * np.sqrt((level + least) * (size + least))) / 6
@@ -81,9 +81,8 @@ class _Residuals:
 
     def guess(self) -> Array:
         """Put the typical residual down to platform bias, and a fifth as much to spread."""
-        objective = self.objective
-        biased, biological, _ = (row(self.parts[..., k, :]) for k in range(3))
-        biased = biased + objective.floor
+        objective, biological = self.objective, self.biological
+        biased = self.biased + objective.floor
         platform = objective.average(np.sqrt(np.minimum(self.residual**2 / biased, 4))) ** 2
         spread = np.minimum(0.2 * platform / (objective.average(biological / biased) + 1e-300), 1)
         return np.concatenate([platform, spread, 0 * spread], axis=-1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -30,15 +31,27 @@ def expected_table(table: CountTable, parameters: Parameters) -> Array:
     return expected
 
 
+class _Gaps:
+    """A block's gaps in row order, and the posterior of the rows that have any."""
+
+    def __init__(self, block: Block, predictor: Predictor) -> None:
+        self.predictor, self.first_row = predictor, block.rows.start
+        rows, self.columns = np.nonzero(block.gaps)
+        self.rows = self.first_row + rows
+        self.gappy = block.take(np.flatnonzero(block.gaps.any(axis=1)))
+        self.posterior = solve_block(self.gappy, predictor)
+
+    def means(self) -> Array:
+        return self.predictor.expected_counts(self.gappy, self.posterior)[self.gappy.gaps]
+
+
 def gap_means(table: CountTable, parameters: Parameters) -> Iterator[tuple[Array, Array, Array]]:
     """Yield, block by block, the rows and columns of the gaps and their expected counts."""
     predictor = Predictor(parameters)
 
     def predict(block: Block) -> tuple[Array, Array, Array]:
-        gappy = _rows_with_gaps(block)
-        rows, columns = np.nonzero(gappy.gaps)
-        expected = predictor.expected_counts(gappy, solve_block(gappy, predictor))
-        return block.rows.start + gappy.rows[rows], columns, expected[rows, columns]
+        gaps = _Gaps(block, predictor)
+        return gaps.rows, gaps.columns, gaps.means()
 
     return table.map(predict)
 
@@ -60,7 +73,8 @@ class GapSampler:
         tables = _allocate(self.n_draws, table, f"n_draws={self.n_draws} tables")
 
         def complete(block: Block) -> None:
-            for completed, draw in zip(tables[:, block.rows], self._draws(block), strict=True):
+            draws = self._draws(_Gaps(block, self._predictor))
+            for completed, draw in zip(tables[:, block.rows], draws, strict=True):
                 completed[:] = block.counts
                 completed[block.gaps] = draw
 
@@ -72,7 +86,7 @@ class GapSampler:
 
         def bound(block: Block) -> None:
             draws = np.empty((block.gaps.sum(), self.n_draws))
-            for index, draw in enumerate(self._draws(block)):
+            for index, draw in enumerate(self._draws(_Gaps(block, self._predictor))):
                 draws[:, index] = draw
             bounds[:, block.rows] = block.counts
             bounds[:, block.rows][:, block.gaps] = _central(draws, level)
@@ -84,23 +98,25 @@ class GapSampler:
         """Each column's expected total with its bounds, (p, 3)."""
         p = table.shape[1]
 
-        def sums(block: Block) -> tuple[Array, Array]:
-            columns = np.nonzero(block.gaps)[1]
-            drawn = np.array([np.bincount(columns, draw, p) for draw in self._draws(block)])
-            return block.counts.sum(axis=0), drawn
+        def sums(block: Block) -> tuple[Array, Array, Array]:
+            gaps = _Gaps(block, self._predictor)
+            drawn = np.array([np.bincount(gaps.columns, draw, p) for draw in self._draws(gaps)])
+            return block.counts.sum(axis=0), np.bincount(gaps.columns, gaps.means(), p), drawn
 
-        observed, drawn = table.total(sums)
-        means = sum(np.bincount(j, mean, p) for _, j, mean in gap_means(table, self.parameters))
+        observed, means, drawn = table.total(sums)
         return observed[:, None] + np.column_stack([means, *_central(drawn.T, level)])
 
-    def _draws(self, block: Block) -> Iterator[Array]:
-        """Yield the counts in a block's gaps, in row order, one draw at a time."""
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.parameters)
+
+    def _draws(self, gaps: _Gaps) -> Iterator[Array]:
+        """Yield the counts in a block's gaps, one draw at a time."""
         parameter_rng = np.random.default_rng([self.seed, 0])
-        rng = np.random.default_rng([self.seed, 1, block.rows.start])
-        gappy = _rows_with_gaps(block)
-        gaps, columns = np.flatnonzero(gappy.gaps), np.nonzero(gappy.gaps)[1]
-        exposure = np.broadcast_to(gappy.exposure, gappy.gaps.shape).take(gaps)
-        posterior = solve_block(gappy, Predictor(self.parameters))
+        rng = np.random.default_rng([self.seed, 1, gaps.first_row])
+        gappy, posterior, columns = gaps.gappy, gaps.posterior, gaps.columns
+        cells = np.flatnonzero(gappy.gaps)
+        exposure = np.broadcast_to(gappy.exposure, gappy.gaps.shape).take(cells)
         roots, model = inverse_root(posterior.precision).mT, self.parameters.model
 
         for _ in range(self.n_draws):
@@ -109,17 +125,13 @@ class GapSampler:
             predictor = np.hstack([gappy.design, latent]) @ drawn.theta.T
             if drawn.cell_coef.size:
                 predictor += gappy.cell_design @ drawn.cell_coef
-            mean = exposure * rate(predictor.take(gaps), drawn.ceiling[columns])
+            mean = exposure * rate(predictor.take(cells), drawn.ceiling[columns])
             if model.dispersion:
                 dispersion = drawn.dispersion[columns]
                 mean *= rng.standard_gamma(dispersion) / dispersion
             if model.zero_inflation:
-                mean *= rng.random(len(gaps)) < expit(presence_logit(gappy, drawn).take(gaps))
+                mean *= rng.random(len(cells)) < expit(presence_logit(gappy, drawn).take(cells))
             yield rng.poisson(np.fmin(mean, _MAX_POISSON_MEAN))
-
-
-def _rows_with_gaps(block: Block) -> Block:
-    return block.take(np.flatnonzero(block.gaps.any(axis=1)))
 
 
 def _allocate(n_tables: int, table: CountTable, request: str) -> Array:

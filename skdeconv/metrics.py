@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import check_random_state
 
-from ._typing import Array, Table
-from .plnpca.sheet import Sheet
+from ._core.frames import Sheet
+from ._core.types import Array, Table
 
 __all__ = ["HiddenCellScorer", "poisson_deviance"]
 

@@ -18,10 +18,10 @@ from sklearn.impute import IterativeImputer
 from threadpoolctl import threadpool_limits
 
 from skdeconv import PLNPCAImputer, miss_plnpca
-from skdeconv.plnpca.objective import elbo
-from skdeconv.plnpca.parameters import Model
-from skdeconv.plnpca.solver import Settings, start_fit
-from skdeconv.plnpca.table import CountTable
+from skdeconv.plnpca._model.counts import CountTable
+from skdeconv.plnpca._model.elbo import elbo
+from skdeconv.plnpca._model.parameters import Model
+from skdeconv.plnpca._solver.rounds import Settings, start_fit
 
 
 def seconds(work, repeat=1):

@@ -1,8 +1,8 @@
 """Cell-type proportions of bulk expression samples, by a Gaussian convolution model."""
 
 from .deconvolver import ConvolutionDeconvolver
-from .likelihood import gradient_loglik, hessian_loglik, loglik_multivariate
-from .mixtures import make_pseudobulk
+from .functions import gradient_loglik, hessian_loglik, loglik_multivariate
+from .pseudobulk import make_pseudobulk
 from .reference import Reference
 from .simplex import isometric_logistic, isometric_logratio
 

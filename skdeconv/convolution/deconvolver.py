@@ -14,18 +14,18 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._level import check_level
-from .._memory import require_memory
-from .._parallel import single_threaded_blas
-from .._typing import Array, Table
-from .atlas import atlas_from_reference, atlas_from_rows
-from .bulk import Bulk, can_match, check_positions
-from .convergence import Settings
-from .inference import DIAGNOSTICS, Model, Sample
+from .._core.resources import require_memory
+from .._core.threads import single_threaded_blas
+from .._core.types import Array, Table
+from .._core.validation import check_level
+from ._inference.parallel import share_out
+from ._inference.sample import DIAGNOSTICS, Model, Sample
+from ._inputs.align import Bulk, can_match, check_positions
+from ._inputs.expression import Expression, column_names, read_expression
+from ._learn.profiles import atlas_from_reference, atlas_from_rows
+from ._solver.convergence import Settings
 from .reference import Reference, read_sizes
 from .scoring import read_proportions, scoring_mixtures
-from .tables import Expression, column_names, read_expression
-from .workers import share_out
 
 
 class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):

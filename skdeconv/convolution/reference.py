@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
-from .._typing import Array, Table
-from .covariance import Covariances, Diagonal, Full, require_room_for_full
-from .genes import merge_repeats
-from .objective import Signature
-from .tables import column_names, listing, name_array, row_names
+from .._core.types import Array, Table
+from ._inputs.expression import column_names, listing, name_array, row_names
+from ._inputs.genes import merge_repeats
+from ._model.covariance import Covariances, Diagonal, Full, require_room_for_full
+from ._model.likelihood import Signature
 
 
 @dataclass(frozen=True)

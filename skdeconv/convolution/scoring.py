@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from .._typing import Array
-from .mixtures import draw_cells, mix, share_by_type
-from .tables import Expression, column_names, listing, read_labels, refuse_other_order, row_names
+from .._core.types import Array
+from ._inputs.expression import (
+    Expression,
+    column_names,
+    listing,
+    read_labels,
+    refuse_other_order,
+    row_names,
+)
+from .pseudobulk import draw_cells, mix, share_by_type
 
 
 def read_proportions(y: Any, table: Expression, cell_types: Array) -> Array:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import helmert
 from scipy.special import softmax
 
-from .._typing import Array
+from .._core.types import Array
 
 
 def isometric_logistic(z: ArrayLike) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import Bunch, check_random_state, check_scalar
 
 from ..convolution import Reference
-from ..convolution.covariance import require_room_for_full
+from ..convolution._model.covariance import require_room_for_full
 
 _N_FACTORS = 3
 

@@ -16,21 +16,21 @@ from sklearn.utils import Bunch, Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm.auto import tqdm
 
-from .._level import check_level
-from .._parallel import single_threaded_blas
-from .._typing import Array, Table
-from . import report
-from .checks import check_size, check_weights
-from .columns import Layout
-from .draws import GapSampler, expected_table, gap_means
-from .objective import bic_penalty, data_elbo
-from .parameters import Model, Rows
+from .._core.frames import Sheet, is_blank
+from .._core.threads import single_threaded_blas
+from .._core.types import Array, Table
+from .._core.validation import check_level
+from ._inference import effects as report
+from ._inference.draws import GapSampler, expected_table, gap_means
+from ._inference.uncertainty import measure_uncertainty
+from ._inputs.checks import check_size, check_weights
+from ._inputs.layout import Layout
+from ._model.counts import CountTable
+from ._model.elbo import bic_penalty, data_elbo
+from ._model.parameters import Model, Rows
+from ._solver.rounds import Fit, Settings, maximize, start_fit
+from ._solver.row_posteriors import solve_rows
 from .rank import search_rank
-from .rows import solve_rows
-from .sheet import Sheet, is_blank
-from .solver import Fit, Settings, maximize, start_fit
-from .table import CountTable
-from .uncertainty import measure_uncertainty
 
 
 class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

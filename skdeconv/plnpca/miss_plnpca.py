@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_scalar
 
-from .._optimize import ALGORITHMS
-from .._parallel import single_threaded_blas
-from .._typing import Array, Table
-from .checks import check_cells, check_size, check_weights
-from .objective import bic_penalty
-from .parameters import Model, Parameters, Rows
-from .predictor import Predictor
-from .rows import solve_rows
-from .sheet import Sheet
-from .solver import Fit, Settings, maximize, start_fit
-from .table import CountTable, average_offsets
+from .._core.frames import Sheet
+from .._core.optimize import ALGORITHMS
+from .._core.threads import single_threaded_blas
+from .._core.types import Array, Table
+from ._inputs.checks import check_cells, check_size, check_weights
+from ._model.counts import CountTable, average_offsets
+from ._model.elbo import bic_penalty
+from ._model.parameters import Model, Parameters, Rows
+from ._model.predictor import Predictor
+from ._solver.rounds import Fit, Settings, maximize, start_fit
+from ._solver.row_posteriors import solve_rows
 
 _DEFAULT_CONFIG = {"algorithm": "lbfgs", "ftol_rel": 1e-6, "ftol_abs": 1e-4, "maxeval": 10_000}
 # SLSQP keeps a dense Hessian, which a table's variables do not fit into.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 
-from .._parallel import single_threaded_blas
-from .._typing import Array
-from .parameters import Model
-from .predictor import Predictor
-from .solver import Settings, maximize, start_fit
-from .table import Block, CountTable
+from .._core.threads import single_threaded_blas
+from .._core.types import Array
+from ._model.counts import Block, CountTable
+from ._model.parameters import Model
+from ._model.predictor import Predictor
+from ._solver.rounds import Settings, maximize, start_fit
 
 MAX_AUTO_RANK = 60
 _N_FOLDS = 5

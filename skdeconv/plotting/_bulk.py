@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Array, Table
+from .._core.types import Array, Table
 from ..convolution import ConvolutionDeconvolver
+from ..convolution._inputs.expression import read_expression, row_names
 from ..convolution.scoring import read_proportions
-from ..convolution.tables import read_expression, row_names
 from ._display import COLORS, GREY, Axes, Display, label_ticks, point_styles, side_legend
 
 _HATCHES = ["", "///", "...", "xxx"]  # for more types than colours

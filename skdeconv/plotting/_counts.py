@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Array, Table
-from ..convolution.tables import row_names
+from .._core.frames import Sheet
+from .._core.types import Array, Table
+from ..convolution._inputs.expression import row_names
 from ..plnpca.imputer import PLNPCAImputer
-from ..plnpca.sheet import Sheet
 from ._display import BLUE, GREY, Axes, Display, label_ticks, point_styles, side_legend
 
 

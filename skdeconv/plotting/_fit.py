@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._typing import Array
+from .._core.types import Array
 from ..plnpca.imputer import PLNPCAImputer
 from ._display import BLUE, ORANGE, Axes, Display
 

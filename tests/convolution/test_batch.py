@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 
 from skdeconv import ConvolutionDeconvolver, Reference
-from skdeconv.convolution import batch
-from skdeconv.convolution.objective import Objective
-from skdeconv.convolution.solver import solve
+from skdeconv.convolution._model.likelihood import Objective
+from skdeconv.convolution._solver import batch
+from skdeconv.convolution._solver.slsqp import solve
 from skdeconv.datasets import make_convolution
 
 structures = pytest.mark.parametrize("covariance", ["diagonal", "low_rank"])

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import lsq_linear, nnls
 
-from skdeconv.convolution.least_squares import bounded_minimum, nonnegative_fit
+from skdeconv.convolution._model.nnls import bounded_minimum, nonnegative_fit
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32 - 1)

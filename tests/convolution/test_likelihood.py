@@ -14,8 +14,8 @@ from skdeconv import (
     isometric_logratio,
     loglik_multivariate,
 )
-from skdeconv.convolution.covariance import Diagonal, Full, LowRank
-from skdeconv.convolution.objective import Objective, Signature
+from skdeconv.convolution._model.covariance import Diagonal, Full, LowRank
+from skdeconv.convolution._model.likelihood import Objective, Signature
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**32 - 1)

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from skdeconv import ConvolutionDeconvolver, Reference
-from skdeconv.convolution import moments
+from skdeconv.convolution._learn import moments
 from skdeconv.datasets import make_convolution
 
 MEANS = np.array([[20.0, 40, 15], [40, 20, 25]])

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from skdeconv import ConvolutionDeconvolver, Reference, loglik_multivariate
-from skdeconv.convolution.objective import Objective
+from skdeconv.convolution._model.likelihood import Objective
 from skdeconv.datasets import make_convolution
 
 

@@ -10,18 +10,18 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
 
-from skdeconv.plnpca.algebra import gram, inverse_root
-from skdeconv.plnpca.cells import rate
-from skdeconv.plnpca.curvature import measure_curvature
-from skdeconv.plnpca.gauge import regauge
-from skdeconv.plnpca.objective import data_elbo, elbo
-from skdeconv.plnpca.parameters import Model, Rows
-from skdeconv.plnpca.predictor import Predictor
-from skdeconv.plnpca.priors import variance_terms
-from skdeconv.plnpca.rows import solve_rows
-from skdeconv.plnpca.start import initial_parameters
-from skdeconv.plnpca.table import CountTable
-from skdeconv.plnpca.whitening import Whitening
+from skdeconv.plnpca._model.counts import CountTable
+from skdeconv.plnpca._model.elbo import data_elbo, elbo
+from skdeconv.plnpca._model.families import rate
+from skdeconv.plnpca._model.linalg import gram, inverse_root
+from skdeconv.plnpca._model.parameters import Model, Rows
+from skdeconv.plnpca._model.predictor import Predictor
+from skdeconv.plnpca._model.priors import variance_terms
+from skdeconv.plnpca._solver.curvature import measure_curvature
+from skdeconv.plnpca._solver.rotation import regauge
+from skdeconv.plnpca._solver.row_posteriors import solve_rows
+from skdeconv.plnpca._solver.start import initial_parameters
+from skdeconv.plnpca._solver.whitening import Whitening
 
 MODELS = [
     Model(),

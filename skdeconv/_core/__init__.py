@@ -1,0 +1,1 @@
+"""What both models share: reading tables, checking parameters, and driving NLopt."""

@@ -1,0 +1,1 @@
+"""What a sample's likelihood says: proportions, intervals, tests and profiles."""

@@ -1,0 +1,1 @@
+"""From a user's tables to checked expression, aligned by gene."""

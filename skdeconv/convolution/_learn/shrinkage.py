@@ -1,0 +1,111 @@
+"""Estimates the types' covariances, with structure and shrinkage chosen on held-out rows."""
+
+import numpy as np
+
+from ..._core.types import Array
+from .._model.covariance import Covariances, Diagonal, Full, LowRank
+
+_RANKS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
+_SHRINKAGES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.003)
+_LEAST_ROWS = 10
+_LEAST_SPECIFIC = 0.003
+# A richer structure must gain this much log-likelihood a gene, about a tenth of the variance.
+# The weak correlations between single cells say little about those between samples.
+_WORTHWHILE = 0.05
+_MOST_GENES_FOR_AUTOMATIC_FULL = 1000
+
+
+def choose_structure(deviations: list[Array]) -> str:
+    """The simplest structure that no richer one clearly beats. One table of rows a type."""
+    scores = [_held_out_scores(_standardise(rows)[0]) for rows in deviations]
+    low_rank = np.mean([by_rank.max() - by_rank[0] for by_rank, _ in scores])
+    full = np.mean([by_shrinkage.max() - by_shrinkage[0] for _, by_shrinkage in scores])
+    affordable = deviations[0].shape[1] <= _MOST_GENES_FOR_AUTOMATIC_FULL
+    if affordable and full > low_rank + _WORTHWHILE:
+        return "full"
+    return "low_rank" if low_rank > _WORTHWHILE else "diagonal"
+
+
+def estimate_covariances(deviations: list[Array], variances: Array, structure: str) -> Covariances:
+    """Covariances with the given variances, and the shrunk correlations of ``deviations``."""
+    tables = [_standardise(rows)[0] for rows in deviations]
+    scores = [_held_out_scores(rows) for rows in tables]
+    sds = np.sqrt(variances)
+    if structure == "full":
+        shrinkages = [_SHRINKAGES[by_shrinkage.argmax()] for _, by_shrinkage in scores]
+        return Full(list(map(_shrunk_covariance, tables, shrinkages, sds)))
+
+    factors = [
+        _Spectrum(rows).factors(_RANKS[by_rank.argmax()])
+        for rows, (by_rank, _) in zip(tables, scores, strict=True)
+    ]
+    owners = np.repeat(np.arange(len(sds)), [len(loadings) for loadings, _ in factors])
+    if not len(owners):
+        return Diagonal(variances)
+    loadings = np.vstack([loadings for loadings, _ in factors]) * sds[owners]
+    return LowRank(np.array([specific for _, specific in factors]) * variances, loadings, owners)
+
+
+def _standardise(rows: Array) -> tuple[Array, Array]:
+    sd = np.sqrt((rows**2).mean(axis=0))
+    return rows / np.where(sd > 0, sd, 1), sd
+
+
+def _shrunk_covariance(rows: Array, shrinkage: float, sd: Array) -> Array:
+    correlation = (1 - shrinkage) / len(rows) * (rows.T @ rows)
+    np.fill_diagonal(correlation, 1)
+    return sd[:, None] * correlation * sd
+
+
+def _held_out_scores(rows: Array) -> tuple[Array, Array]:
+    """Mean log-likelihood a gene of every third row, by rank and by shrinkage."""
+    by_rank, by_shrinkage = np.zeros(len(_RANKS)), np.zeros(len(_SHRINKAGES))
+    rows = rows[:, rows.any(axis=0)]
+    if len(rows) < _LEAST_ROWS or not rows.size:
+        return by_rank, by_shrinkage
+    held_out = np.arange(len(rows)) % 3 == 1
+    centre = rows[~held_out].mean(axis=0)
+    spectrum, test = _Spectrum(rows[~held_out] - centre), rows[held_out] - centre
+    by_rank[:] = [spectrum.score_rank(test, rank) for rank in _RANKS]
+    by_shrinkage[:] = spectrum.score_shrinkages(test)
+    return by_rank / rows.shape[1], by_shrinkage / rows.shape[1]
+
+
+class _Spectrum:
+    """The principal axes of centred rows of about unit variance."""
+
+    def __init__(self, rows: Array) -> None:
+        self.n_rows, self.n_genes = rows.shape
+        _, singular, self.axes = np.linalg.svd(rows, full_matrices=False)
+        self.values = singular**2 / self.n_rows
+        self.variances = (rows**2).mean(axis=0)
+
+    def factors(self, rank: int) -> tuple[Array, Array]:
+        """Loadings and specific variances, by probabilistic PCA."""
+        rank = min(rank, self.n_rows // 3, self.n_genes // 2)
+        if not rank:
+            return self.axes[:0], np.ones(self.n_genes)
+        axes, values = self.axes[:rank], self.values[:rank]
+        # The axes were fitted to these rows, so new rows leave more unexplained.
+        optimism = (self.n_rows + rank) / (self.n_rows - 1 - rank) / (1 - rank / self.n_genes)
+        specific = optimism * np.maximum(self.variances - values @ axes**2, 0)
+        specific = (self.n_rows * specific + 4 * specific.mean()) / (self.n_rows + 4)
+        strengths = np.maximum(values - specific.mean() * (1 + self.n_genes / self.n_rows), 0)
+        return np.sqrt(strengths)[:, None] * axes, np.maximum(specific, _LEAST_SPECIFIC)
+
+    def score_rank(self, test: Array, rank: int) -> float:
+        loadings, specific = self.factors(rank)
+        owners = np.zeros(len(loadings), int)
+        model = (
+            LowRank(specific[None], loadings, owners) if len(owners) else Diagonal(specific[None])
+        )
+        mixed = model.mix(np.ones(1), 0.0)
+        return -(mixed.log_det.item() + (mixed.solve(test) * test).sum() / len(test)) / 2
+
+    def score_shrinkages(self, test: Array) -> Array:
+        along = ((test @ self.axes.T) ** 2).mean(axis=0)
+        across, n_across = (test**2).sum() / len(test) - along.sum(), self.n_genes - len(along)
+        shrinkages = np.array(_SHRINKAGES)
+        values = np.outer(1 - shrinkages, self.values) + shrinkages[:, None]
+        inside = (np.log(values) + along / values).sum(axis=1)
+        return -(inside + n_across * np.log(shrinkages) + across / shrinkages) / 2

@@ -1,0 +1,1 @@
+"""The likelihood of a bulk sample, on plain arrays."""

@@ -1,0 +1,1 @@
+"""Maximises a sample's likelihood with NLopt."""

@@ -1,0 +1,1 @@
+"""What a fit says: fills, draws, errors and effects."""

@@ -1,0 +1,76 @@
+"""Refuses counts, offsets and weights that no fit could use, and says where they are."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._core.resources import require_memory
+from ..._core.types import Array
+from .._model.counts import Block, CountTable
+
+MAX_COUNT = 1e15
+MAX_OFFSET = 100.0  # in absolute value; exp(100) is no sampling effort
+
+CellNamer = Callable[[int, int], str]
+
+
+def check_cells(table: CountTable, count_cell: CellNamer, offset_cell: CellNamer) -> None:
+    """Check every count and offset. The two functions name a (row, column) in the user's terms."""
+
+    def check(block: Block) -> None:
+        counts = block.counts
+        offsets = np.broadcast_to(table.offsets[block.rows], counts.shape)
+
+        def refuse(bad: Array, values: Array, name: CellNamer, message: str) -> None:
+            if bad.any():
+                row, column = np.argwhere(bad)[0]
+                where = name(block.rows.start + row, column)
+                raise ValueError(message.format(value=f"{values[row, column]:g}", where=where))
+
+        refuse(np.isinf(counts), counts, count_cell, "A count is {value} (infinity) in {where}.")
+        refuse(
+            counts < 0,
+            counts,
+            count_cell,
+            "Negative values in data: {value} in {where}. If that marks a gap, write NaN or set "
+            "missing_values={value}. If the column holds no counts, name it in `covariates` or "
+            "`offset`.",
+        )
+        limit = f"A count is {{value}} in {{where}}, over the limit of {MAX_COUNT:g}."
+        refuse(counts > MAX_COUNT, counts, count_cell, limit)
+        unknown = "The offset of an observed count is NaN in {where}."
+        refuse(np.isnan(offsets) & ~block.gaps, offsets, offset_cell, unknown)
+        no_effort = "The count is {value} in {where}, but its offset is -inf: no effort was made."
+        refuse(np.isneginf(offsets) & (counts > 0), counts, count_cell, no_effort)
+        unlogged = "An offset is {value} in {where}. Give the natural log of the effort."
+        huge = (np.abs(offsets) > MAX_OFFSET) & ~np.isneginf(offsets)
+        refuse(huge, offsets, offset_cell, unlogged)
+
+    replace(table, n_threads=1).each(check)
+
+
+def check_weights(weights: ArrayLike | None, n: int, name: str) -> Array:
+    weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
+    if weights.shape != (n,):
+        raise ValueError(f"{name} needs one weight a row, shape ({n},), not {weights.shape}.")
+    for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+        raise ValueError(
+            f"{name} is {weights[row]} in row {row}. A weight is finite and 0 or more."
+        )
+    if not weights.any():
+        raise ValueError(f"{name} is all zero: at least one weight must be positive.")
+    return weights
+
+
+def check_size(table: CountTable, q: int) -> None:
+    """Refuse a rank that the table or the machine cannot hold."""
+    (n, p), k = table.shape, table.design.shape[1] + q
+    if q > p:
+        raise ValueError(f"q={q} is more than the table's {p} count columns (n_features={p}).")
+    require_memory(
+        8 * (n * (3 * q * q + 40 * q) + 16 * p * k * k),
+        f"A fit of rank {q} to {n:,} rows and {p:,} columns",
+        "Lower q, or use fewer covariates or columns.",
+    )

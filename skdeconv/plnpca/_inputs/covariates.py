@@ -1,0 +1,165 @@
+"""Turns covariate columns into a design that has no units and no redundancy."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..._core.frames import Sheet, fold, is_blank, tidy
+from ..._core.types import Array
+
+MAX_TERMS = 300
+_MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_CONSTANT = 1e-12  # a spread this small beside the mean is rounding error
+_COLLINEAR = 1e-10  # an eigenvalue of the correlation matrix this small is too
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A covariate in one column of X, or in one column for each count column."""
+
+    name: str
+    positions: Sequence[int]
+    levels: list[str] | None  # of a categorical covariate
+    n_baselines: int  # 1 if an intercept stands for the first level
+
+    @classmethod
+    def learn(
+        cls, sheet: Sheet, name: str, positions: Sequence[int], intercept: bool
+    ) -> "Covariate":
+        if not any(sheet.holds_text(position) for position in positions):
+            return cls(name, positions, None, 0)
+        levels = sorted(set(_read_text(sheet, positions).flat), key=lambda x: (fold(x), x))
+        if sheet.is_declared_categorical(positions[0]):
+            declared = map(_spell, sheet.sorted_levels(positions[0]))
+            return cls(name, positions, list(dict.fromkeys([*declared, *levels])), int(intercept))
+
+        for one, other in pairwise(levels):
+            if fold(one) == fold(other):
+                raise ValueError(
+                    f"Covariate {name!r} has both {one!r} and {other!r}. Spell them alike or, if "
+                    "they are two levels, give the column a categorical dtype."
+                )
+        if len(levels) > 2 and all(map(_NUMBER.fullmatch, levels)):
+            if not all(float(level).is_integer() for level in levels):
+                return cls(name, positions, None, 0)
+            raise ValueError(
+                f"Covariate {name!r} holds whole numbers as text, which may be amounts or labels. "
+                "Give the column a numeric or a categorical dtype."
+            )
+        return cls(name, positions, levels, int(intercept))
+
+    @property
+    def term_names(self) -> list[str]:
+        if self.levels is None:
+            return [self.name]
+        return [f"{self.name}={level}" for level in self.levels[self.n_baselines :]]
+
+    def encode(self, sheet: Sheet) -> Array:
+        """The covariate's terms, (n, len(positions), n_terms)."""
+        if self.levels is None:
+            return _read_numbers(sheet, self.positions)[:, :, None]
+        text = _read_text(sheet, self.positions)
+        codes = {fold(level): code for code, level in enumerate(self.levels)}
+        exact = {level: code for code, level in enumerate(self.levels)}
+        found = np.reshape([exact.get(t, codes.get(fold(t), -1)) for t in text.flat], text.shape)
+        for row, column in np.argwhere(found < 0)[:1]:
+            raise ValueError(
+                f"Covariate {self.name!r} has the level {text[row, column]!r} in "
+                f"{sheet.cell_name(row, self.positions[column])}, which fit did not see. Its "
+                f"levels start {self.levels[:8]}."
+            )
+        return found[:, :, None] == np.arange(self.n_baselines, len(self.levels))
+
+
+@dataclass(frozen=True)
+class Design:
+    """Covariates with the linear map that centres them and makes them orthonormal.
+
+    The priors treat all directions alike, so the fit ignores units and how levels are coded.
+    """
+
+    covariates: list[Covariate]
+    width: int  # 1 for covariates of rows, p for covariates of cells
+    mean: Array  # (n_terms,)
+    reach: Array  # (n_terms,): the furthest from the mean that fit saw
+    basis: Array  # (n_terms, rank)
+
+    @classmethod
+    def learn(
+        cls, sheet: Sheet, covariates: list[Covariate], width: int, weights: Array, centre: bool
+    ) -> "Design":
+        n_terms = sum(len(covariate.term_names) for covariate in covariates)
+        if n_terms > MAX_TERMS:
+            widest = max(covariates, key=lambda covariate: len(covariate.term_names))
+            raise ValueError(
+                f"The covariates make {n_terms} terms, over the limit of {MAX_TERMS}; "
+                f"{widest.name!r} makes {len(widest.term_names)}. A row's own name is no "
+                "covariate: the latent factors already give each row its level."
+            )
+        if not n_terms:
+            return cls(covariates, width, np.empty(0), np.empty(0), np.empty((0, 0)))
+        terms = _encode(sheet, covariates, width).reshape(-1, n_terms)
+        shares = np.repeat(weights / weights.sum() / width, width)
+        mean = centre * (shares @ terms)
+        terms -= mean
+        spread = np.sqrt(shares @ terms**2)
+        scale = 1 / np.where(spread > _CONSTANT * np.abs(mean), spread, np.inf)
+        reach = np.where(scale > 0, np.abs(terms).max(axis=0), np.inf)
+        terms *= scale
+        variances, axes = np.linalg.eigh(terms.T @ (shares[:, None] * terms))
+        kept = np.flatnonzero(variances > _COLLINEAR)[::-1]
+        basis = scale[:, None] * axes[:, kept] / np.sqrt(variances[kept])
+        return cls(covariates, width, mean, reach, basis)
+
+    @property
+    def term_names(self) -> Array:
+        return np.array([name for c in self.covariates for name in c.term_names], dtype=object)
+
+    def read(self, sheet: Sheet) -> Array:
+        """The design of a table, (n, width, rank)."""
+        terms = _encode(sheet, self.covariates, self.width) - self.mean
+        for row, _, term in np.argwhere(np.abs(terms) > _MAX_EXTRAPOLATION * self.reach)[:1]:
+            raise ValueError(
+                f"Covariate {self.term_names[term]!r} in {sheet.row_name(row)} is over "
+                f"{_MAX_EXTRAPOLATION} times as far from its mean as any value in fit. Check its "
+                "units."
+            )
+        return terms @ self.basis
+
+
+def _encode(sheet: Sheet, covariates: list[Covariate], width: int) -> Array:
+    none = np.empty((sheet.shape[0], width, 0))
+    return np.concatenate([none, *(covariate.encode(sheet) for covariate in covariates)], axis=2)
+
+
+def _read_numbers(sheet: Sheet, positions: Sequence[int]) -> Array:
+    numbers = sheet.dense(positions)
+    _refuse(sheet, positions, ~np.isfinite(numbers), numbers)
+    return numbers
+
+
+def _read_text(sheet: Sheet, positions: Sequence[int]) -> Array:
+    values = np.column_stack([sheet.values(position) for position in positions])
+    _refuse(sheet, positions, np.vectorize(is_blank, otypes=[bool])(values), values)
+    return np.vectorize(_spell, otypes=[object])(values)
+
+
+def _spell(level: Any) -> str:
+    """Level 3 is the same level as 3.0 and " 3"."""
+    whole = isinstance(level, float) and level.is_integer()
+    return tidy(int(level) if whole else level)
+
+
+def _refuse(sheet: Sheet, positions: Sequence[int], bad: Array, values: Array) -> None:
+    for row, column in np.argwhere(bad)[:1]:
+        infinite = values[row, column] in (np.inf, -np.inf)
+        raise ValueError(
+            f"A covariate is {'infinite' if infinite else 'missing (NaN)'} in "
+            f"{sheet.cell_name(row, positions[column])}. Only counts may have gaps: fill it in, "
+            "or leave the covariate out."
+        )

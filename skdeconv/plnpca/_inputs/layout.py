@@ -1,0 +1,132 @@
+"""Which columns of X are counts, covariates and offsets, and how they become a ``CountTable``."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..._core.frames import Sheet
+from ..._core.types import Array
+from .._model.counts import CountTable, average_offsets
+from .checks import check_cells
+from .covariates import Covariate, Design
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What ``fit`` learnt about the columns of X."""
+
+    counts: list[int]
+    offsets: list[int]  # none, one, or one for each count column
+    row_design: Design
+    cell_design: Design
+    intercept: bool
+    missing_value: float
+    typical_offsets: Array  # (1,) or (p,); they stand in where a gap has no offset
+    offset_centre: float  # taken out of the offsets, so that their unit does not matter
+
+    @classmethod
+    def learn(
+        cls,
+        sheet: Sheet,
+        weights: Array,
+        *,
+        covariates: Any,
+        cell_covariates: Mapping[str, Any] | None,
+        offset: Any,
+        intercept: bool,
+        missing_value: float,
+    ) -> "Layout":
+        if not isinstance(cell_covariates or {}, Mapping):
+            raise TypeError("cell_covariates must map each name to a list of columns.")
+        of_rows = _find(sheet, covariates, "covariates")
+        of_cells = {
+            str(name): _find(sheet, keys, f"cell_covariates[{name!r}]")
+            for name, keys in (cell_covariates or {}).items()
+        }
+        offsets = _find(sheet, offset, "offset")
+        for position, uses in Counter(of_rows).items():
+            if uses > 1:
+                raise ValueError(f"covariates names {sheet.column_name(position)} twice.")
+
+        named = set(of_rows).union(offsets, *of_cells.values())
+        counts = [position for position in range(sheet.shape[1]) if position not in named]
+        p = len(counts)
+        if not p:
+            raise ValueError("Every column of X is a covariate or an offset: no counts are left.")
+        lists = {f"cell_covariates[{name!r}]": found for name, found in of_cells.items()}
+        for parameter, found in (lists | ({"offset": offsets} if offsets[1:] else {})).items():
+            if len(found) != p:
+                raise ValueError(
+                    f"{parameter} names {len(found)} columns, but needs one for each of the {p} "
+                    "count columns, which are all those not named."
+                )
+
+        def design(groups: Iterable[tuple[str, list[int]]], width: int) -> Design:
+            learnt = [Covariate.learn(sheet, name, found, intercept) for name, found in groups]
+            return Design.learn(sheet, learnt, width, weights, intercept)
+
+        names = sheet.labels or [f"x{position}" for position in range(sheet.shape[1])]
+        typical, centre = average_offsets(_read_offsets(sheet, offsets), weights)
+        return cls(
+            counts,
+            offsets,
+            design(((str(names[position]), [position]) for position in of_rows), 1),
+            design(of_cells.items(), p),
+            intercept,
+            missing_value,
+            typical,
+            centre * intercept,
+        )
+
+    def read(self, sheet: Sheet, weights: Array, n_threads: int) -> CountTable:
+        counts, offsets = sheet.numbers(self.counts), _read_offsets(sheet, self.offsets)
+        if sparse.issparse(counts) and self.missing_value == 0:
+            raise ValueError("missing_values=0 needs a dense table: a sparse one has no zeros.")
+        design = np.hstack(
+            [np.ones((len(offsets), int(self.intercept))), self.row_design.read(sheet)[:, 0]]
+        )
+        cell_design = self.cell_design.read(sheet)
+        table = CountTable(
+            counts, offsets, design, cell_design, weights, self.missing_value, n_threads=n_threads
+        )
+        check_cells(
+            table,
+            lambda row, j: sheet.cell_name(row, self.counts[j]),
+            lambda row, j: sheet.cell_name(row, self.offsets[j % len(self.offsets)]),
+        )
+        np.copyto(offsets, self.typical_offsets, where=np.isnan(offsets))
+        offsets -= self.offset_centre
+        return replace(table, offsets=offsets)
+
+    def numeric_columns(self, sheet: Sheet) -> list[int]:
+        """The columns that ``transform`` returns as floats: all, unless some hold text."""
+        covariates = self.row_design.covariates + self.cell_design.covariates
+        positions = (at for c in covariates if c.levels is not None for at in c.positions)
+        return self.counts if any(map(sheet.holds_text, positions)) else list(range(sheet.shape[1]))
+
+
+def _find(sheet: Sheet, keys: Any, parameter: str) -> list[int]:
+    if keys is None:
+        return []
+    if isinstance(keys, str) or not isinstance(keys, Iterable):
+        keys = [keys]
+    keys = list(keys)
+    labels = sheet.labels or []
+    if any(
+        isinstance(k, np.ndarray | list)
+        or (isinstance(k, float | bool | np.bool_) and k not in labels)
+        for k in keys
+    ):
+        raise ValueError(
+            f"{parameter} takes the labels or positions of columns of X, not values or a mask. "
+            "Add the values to X as columns, and name those."
+        )
+    return [sheet.find(key, parameter) for key in keys]
+
+
+def _read_offsets(sheet: Sheet, positions: list[int]) -> Array:
+    return sheet.dense(positions) if positions else np.zeros((sheet.shape[0], 1))

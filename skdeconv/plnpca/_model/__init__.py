@@ -1,0 +1,1 @@
+"""The ELBO of the count model, on plain arrays."""

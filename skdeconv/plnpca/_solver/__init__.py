@@ -1,0 +1,1 @@
+"""Maximises the ELBO."""

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import check_random_state
 
-from ._core.frames import Sheet
+from ._core.frames import TableReader
 from ._core.types import Array, Table
 
 __all__ = ["HiddenCellScorer", "poisson_deviance"]
@@ -78,10 +78,10 @@ class HiddenCellScorer:
         """Score a fitted imputer, or a Pipeline that ends in one, on the rows of ``X``."""
         if not 0 < self.fraction < 1:
             raise ValueError(f"fraction must lie between 0 and 1, not {self.fraction!r}.")
-        sheet = Sheet(X)
+        reader = TableReader(X)
         imputer = estimator[-1] if hasattr(estimator, "steps") else estimator
-        positions = self._positions(sheet, imputer)
-        counts, gap = sheet.dense(positions), getattr(imputer, "missing_values", np.nan)
+        positions = self._positions(reader, imputer)
+        counts, gap = reader.dense(positions), getattr(imputer, "missing_values", np.nan)
         gap = gap if isinstance(gap, int | float | np.number) else np.nan
         observed = np.flatnonzero(~np.isnan(counts) & (counts != gap))
         if not observed.size:
@@ -91,15 +91,15 @@ class HiddenCellScorer:
 
         truth = counts.flat[hidden]
         counts.flat[hidden] = gap
-        filled = Sheet(estimator.transform(sheet.replace_columns(positions, counts)))
-        if filled.shape != sheet.shape:
+        filled = TableReader(estimator.transform(reader.with_numbers(positions, counts)))
+        if filled.shape != reader.shape:
             raise ValueError(
-                f"The imputer turned a table of shape {sheet.shape} into one of {filled.shape}. "
+                f"The imputer turned a table of shape {reader.shape} into one of {filled.shape}. "
                 "Set keep_empty_features=True and add_indicator=False on it."
             )
         return -self.metric(truth, filled.dense(positions).flat[hidden])
 
-    def _positions(self, sheet: Sheet, imputer: Any) -> list[int]:
+    def _positions(self, reader: TableReader, imputer: Any) -> list[int]:
         if self.columns is not None:
-            return [sheet.find(column, "columns") for column in self.columns]
-        return list(getattr(imputer, "count_columns_", range(sheet.shape[1])))
+            return [reader.find(column, "columns") for column in self.columns]
+        return list(getattr(imputer, "count_columns_", range(reader.shape[1])))

@@ -1,188 +1,331 @@
-"""One face for the containers that a count table arrives in: arrays, frames and sparse matrices."""
+"""The one reader of users' tables: arrays, sparse matrices, data frames and AnnData."""
 
-import unicodedata
-from collections.abc import Sequence
-from numbers import Integral, Real
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import (
+    is_into_dataframe,
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_dataframe,
+)
 from scipy import sparse
 from sklearn.utils import check_array
 
+from .labels import fold, is_blank, label_array
+from .messages import listing
 from .types import Array, Table
 
+_NUMERIC_KINDS = "biuf"
 
-class Sheet:
-    """The user's table, read by column position. It is never written to.
+
+def is_anndata(X: Any) -> bool:
+    """Whether ``X`` is an AnnData, which is known by its attributes and never imported."""
+    return all(hasattr(type(X), name) for name in ("obs", "var_names", "layers"))
+
+
+def row_index(X: Any) -> Any:
+    """The pandas Index that labels the rows of a table or a series, or None."""
+    if is_anndata(X):
+        return X.obs_names
+    return X.index if is_pandas_dataframe(X) or is_pandas_series(X) else None
+
+
+def obs_column(X: Any, key: Any, parameter: str) -> Any:
+    """The column of an AnnData's ``obs`` that the text ``key`` names. Other keys pass through."""
+    if not isinstance(key, str):
+        return key
+    if not is_anndata(X):
+        raise ValueError(
+            f"{parameter}={key!r} names a column of obs, but X is not an AnnData. Pass the "
+            "column's values."
+        )
+    return X.obs.iloc[:, _find_label(X.obs.columns.tolist(), key, parameter, "X.obs")]
+
+
+class TableReader:
+    """A user's table, read by column position. It is never written to, and seldom copied.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix, DataFrame or AnnData
+    name : str
+        What messages call the table.
+    layer : str, optional
+        The layer to read from an AnnData, in place of its ``X``. Other tables have none.
+    obs : iterable
+        Those of these keys that name columns of an AnnData's ``obs`` can be read too. They get
+        the positions from ``shape[1]`` on, in the order given.
+    advice : str
+        Ends the message about an entry that is not a number.
 
     Attributes
     ----------
-    data : ndarray, CSR matrix or DataFrame
-        What scikit-learn should see. A DataFrame's labels are strings here, so that years and
-        other integer labels get its checks of names and order too.
+    shape : tuple of int
     labels : list or None
-        A DataFrame's own column labels.
+        The columns' own labels. They may repeat, and need not be text.
+    obs_labels : list
+        The keys of ``obs`` that were found.
+    index : pandas.Index or None
+        The rows' labels.
     """
 
-    def __init__(self, X: Table) -> None:
-        self.frame: Any = None
+    def __init__(
+        self,
+        X: Table,
+        *,
+        name: str = "X",
+        layer: str | None = None,
+        obs: Iterable[Any] = (),
+        advice: str = "",
+    ) -> None:
+        self.source, self.name, self.advice, self.index = X, name, advice, row_index(X)
         self.labels: list[Any] | None = None
-        self._sparse_format = X.format if sparse.issparse(X) else None
-        if nw.dependencies.is_into_dataframe(X):
-            self.frame = nw.from_native(X, eager_only=True)
-            self.labels = list(self.frame.columns)
-            if nw.dependencies.is_pandas_dataframe(X):
-                self.frame = nw.from_native(X.set_axis(list(map(str, self.labels)), axis=1))
-            unlabelled = self.labels == list(range(len(self.labels)))
-            self.data = X if unlabelled else self.frame.to_native()
-            if 0 in self.frame.shape:
-                raise ValueError(f"X is empty: its shape is {self.frame.shape}.")
+        self.obs_labels: list[Any] = []
+        if is_anndata(X):
+            self.labels, columns = X.var_names.tolist(), set(map(fold, X.obs.columns))
+            texts = (key for key in obs if isinstance(key, str))
+            self.obs_labels = [key for key in dict.fromkeys(texts) if fold(key) in columns]
+            X = _layer(X, layer, name)
+        self.is_frame: bool = is_into_dataframe(X)
+        self.sparse_format: str | None = X.format if sparse.issparse(X) else None
+        if is_pandas_dataframe(X):
+            # Columns go by position from here on, as narwhals refuses labels that repeat.
+            self.labels, self._data = X.columns.tolist(), _relabel(X, range(X.shape[1]))
+        elif self.is_frame:
+            self.labels, self._data = nw.from_native(X, eager_only=True).columns, X
         else:
-            if isinstance(X, np.ma.MaskedArray):
-                X = np.ma.filled(X.astype(float), np.nan)
-            self.data = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-            if self.data.dtype.kind in "US":  # NumPy turned a list's numbers into text as well
-                self.data = np.array(X, dtype=object)
-        self.shape: tuple[int, int] = self.data.shape
+            self._data = _as_matrix(X, name)
+        self.shape: tuple[int, int] = self._data.shape
+        if 0 in self.shape:
+            raise ValueError(f"{name} is empty: its shape is {self.shape}.")
+
+    @cached_property
+    def all_labels(self) -> list[Any]:
+        """The label of every position: the columns' own or their numbers, then those of obs."""
+        return (self.labels or list(range(self.shape[1]))) + self.obs_labels
+
+    @cached_property
+    def has_names(self) -> bool:
+        """Whether the columns have labels that say more than their positions."""
+        return self.labels is not None and self.labels != list(range(self.shape[1]))
+
+    @cached_property
+    def header(self) -> Table:
+        """What scikit-learn's ``validate_data`` should see: the labels as text, if there are any.
+
+        Years and other integer labels then get its checks of names and order too.
+        """
+        if not self.has_names:
+            return np.empty((0, self.shape[1]))
+        names = list(map(str, self.labels or []))
+        if is_anndata(self.source):
+            return _relabel(self.source.var[[]].T, names)
+        return _relabel(self._data, names) if is_pandas_dataframe(self._data) else self._data
 
     def column_name(self, position: int) -> str:
-        return f"column {position if self.labels is None else self.labels[position]!r}"
+        return f"column {self.all_labels[position]!r}"
 
     def row_name(self, position: int) -> str:
-        index = None if self.frame is None else nw.maybe_get_index(self.frame)
-        label = position if index is None else index[position : position + 1].tolist()[0]
+        label = int(position) if self.index is None else self.index[[position]].tolist()[0]
         return f"row {label!r}"
 
-    def cell_name(self, row: int, column: int) -> str:
-        return f"{self.column_name(int(column))}, {self.row_name(int(row))}"
-
-    def respells(self, names: list[str]) -> bool:
-        """Whether the labels are ``names``, in order, but for letter case and stray spaces."""
-        folded = list(map(fold, names))
-        return folded == list(map(fold, self.labels or [])) and len(set(folded)) == len(folded)
+    def entry_name(self, row: int, column: int) -> str:
+        return f"{self.column_name(column)}, {self.row_name(row)}"
 
     def find(self, key: Any, parameter: str) -> int:
         """The position of a column given by label or, where no label matches, by position."""
-        labels = self.labels or []
-        if key in labels:
-            return labels.index(key)
+        if key in self._positions:
+            return self._positions[key]
         if isinstance(key, Integral) and -self.shape[1] <= int(key) < self.shape[1]:
             return int(key) % self.shape[1]
-        alike = [i for i, label in enumerate(labels) if fold(label) == fold(key)]
-        if len(alike) == 1:
-            return alike[0]
-        known = f"its columns start {labels[:8]}" if labels else "an array has only positions"
-        raise ValueError(
-            f"{parameter} names {key!r}, but X has no such column among its {self.shape[1]}: "
-            f"{known}."
-        )
+        if self.labels is None:
+            raise ValueError(
+                f"{parameter} names {key!r}, but {self.name} has no such column: an array has "
+                f"only positions, here 0 to {self.shape[1] - 1}."
+            )
+        if is_anndata(self.source):
+            obs_column(self.source, key, parameter)  # which is where a name is most likely meant
+        return _find_label(self.labels, key, parameter, self.name)
+
+    def numbers(self, positions: Sequence[int] | None = None) -> Any:
+        """Some columns, or all, as a numeric array or a CSR or CSC matrix, with NaN in the gaps.
+
+        The result may be the caller's own memory, of any numeric dtype.
+        """
+        positions = range(self.shape[1]) if positions is None else positions
+        if self.obs_labels and max(positions) >= self.shape[1]:
+            return np.column_stack([self._parse(self.values(j)[:, None], [j]) for j in positions])
+        part = self._columns(positions)
+        values = _frame_values(part) if self.is_frame else part
+        return self._parse(values, positions)
+
+    def dense(self, positions: Sequence[int] | None = None) -> Array:
+        """Some columns, or all, as a new float64 array."""
+        numbers = self.numbers(positions)
+        return np.array(numbers.toarray() if sparse.issparse(numbers) else numbers, float)
 
     def values(self, position: int) -> Array:
-        """One column as it is, with None for a frame's missing text."""
-        if self.frame is None:
-            return self.dense([position])[:, 0] if self._sparse_format else self.data[:, position]
-        series = self.frame[:, position]
-        if _is_number(series.dtype):
-            return self.numbers([position])[:, 0]
-        values = np.fromiter(series.to_list(), object)
-        values[series.is_null().to_numpy()] = None
-        return values
+        """One column as it is: numbers with NaN in the gaps, or objects with None there."""
+        if position >= self.shape[1]:
+            return self._obs.values(position - self.shape[1])
+        part = self._columns([position])
+        values = _frame_values(part) if self.is_frame else part
+        return (values.toarray() if sparse.issparse(values) else values)[:, 0]
 
-    def is_declared_categorical(self, position: int) -> bool:
-        return self.frame is not None and self.frame[:, position].dtype in (nw.Categorical, nw.Enum)
-
-    def sorted_levels(self, position: int) -> list[Any]:
-        """A categorical column's values, in the order of its dtype."""
-        return self.frame[:, position].unique().sort().to_list()
+    def declared_levels(self, position: int) -> list[Any] | None:
+        """The values of a column of categorical dtype, in the dtype's order. Else None."""
+        if position >= self.shape[1]:
+            return self._obs.declared_levels(position - self.shape[1])
+        if not self.is_frame:
+            return None
+        series = nw.from_native(self._columns([position]), eager_only=True)[:, 0]
+        is_categorical = series.dtype in (nw.Categorical, nw.Enum)
+        return series.drop_nulls().unique().sort().to_list() if is_categorical else None
 
     def holds_text(self, position: int) -> bool:
         values = self.values(position)
-        has_text = values.dtype == object and any(isinstance(value, str) for value in values)
-        return has_text or self.is_declared_categorical(position)
-
-    def numbers(self, positions: Sequence[int]) -> Any:
-        """Some columns as a numeric array or CSR matrix, without a copy where that is possible."""
-        positions = [int(position) for position in positions]
-        run = positions == list(range(positions[0], positions[0] + len(positions)))
-        columns = slice(positions[0], positions[-1] + 1) if run else positions
-        whole = run and len(positions) == self.shape[1]
-        if self.frame is None and self.data.dtype != object:
-            return self.data if whole else self.data[:, columns]
-        if self.frame is not None:
-            part = self.frame if whole else self.frame[:, columns]
-            if all(map(_is_number, part.schema.dtypes())):
-                floats = [np.float64, np.float32]
-                return check_array(part.to_native(), dtype=floats, ensure_all_finite=False)
-        return np.column_stack([self._parse(position) for position in positions])
-
-    def dense(self, positions: Sequence[int]) -> Array:
-        """Some columns as a new float64 array."""
-        numbers = self.numbers(positions)
-        return np.array(numbers.toarray() if self._sparse_format else numbers, float)
-
-    def _parse(self, position: int) -> Array:
-        values = self.values(position)
         if values.dtype != object:
+            return False
+        has_text = any(isinstance(value, str) for value in values)
+        return has_text or self.declared_levels(position) is not None
+
+    def with_numbers(self, positions: Sequence[int], numbers: Array) -> Table:
+        """A dense copy of the table, of the same kind, with new numbers in some columns.
+
+        Positions from ``shape[1]`` on add columns, which a frame names by their positions.
+        """
+        width = max(self.shape[1], max(positions) + 1)
+        kept = np.setdiff1d(range(self.shape[1]), positions).tolist()
+        if not self.is_frame:
+            table = np.empty((self.shape[0], width), np.result_type(self._data.dtype, float))
+            table[:, positions], others = numbers, self._data[:, kept]
+            table[:, kept] = others.toarray() if self.sparse_format else others
+            if not is_anndata(self.source):
+                return table
+            return type(self.source)(table, self.source.obs, self.source.var)
+        labels = [*(self.labels or []), *map(str, range(self.shape[1], width))]
+        if is_pandas_dataframe(self._data):
+            import pandas as pd
+
+            parts = [pd.DataFrame(numbers, self.index, positions), self._data[kept]]
+            return _relabel(pd.concat(parts, axis=1).sort_index(axis=1), labels)
+        frame = nw.from_native(self._data, eager_only=True)
+        new = nw.from_numpy(numbers, [labels[j] for j in positions], backend=frame.implementation)
+        both = nw.concat([new, frame[:, kept]], how="horizontal") if kept else new
+        return both[:, labels].to_native()
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        labels = self.all_labels if self.labels else []
+        return {label: position for position, label in enumerate(labels)}
+
+    @cached_property
+    def _obs(self) -> "TableReader":
+        obs = self.source.obs
+        found = [_find_label(obs.columns.tolist(), key, "obs", "X.obs") for key in self.obs_labels]
+        return TableReader(obs.iloc[:, found])
+
+    def _columns(self, positions: Sequence[int]) -> Any:
+        """Some columns in the table's own container, as a view if they are adjacent."""
+        columns: Any = np.asarray(positions).tolist()
+        if columns == list(range(columns[0], columns[0] + len(columns))):
+            if len(columns) == self.shape[1]:
+                return self._data
+            columns = slice(columns[0], columns[-1] + 1)
+        if is_pandas_dataframe(self._data):
+            return self._data.iloc[:, columns]
+        if self.is_frame:
+            return nw.from_native(self._data, eager_only=True)[:, columns].to_native()
+        return self._data[:, columns]
+
+    def _parse(self, values: Any, positions: Sequence[int]) -> Any:
+        """Numbers out of objects, such as text, or an error that names the first that is none."""
+        if values.dtype != object:
+            return values
+        try:
             return values.astype(float)
-        numbers = np.empty(len(values))
-        for row, value in enumerate(values):
+        except (TypeError, ValueError):
+            numbers = np.empty(values.shape)
+        for (column, row), value in np.ndenumerate(values.T):
             try:
-                numbers[row] = np.nan if is_blank(value) else float(value)
+                # R writes a gap as NA.
+                is_gap = is_blank(value) or str(value).strip() == "NA"
+                numbers[row, column] = np.nan if is_gap else float(value)
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(value, dict | list) else ValueError
+                where = self.entry_name(row, positions[column])
                 raise kind(
-                    f"X has {value!r} in {self.cell_name(row, position)}, where a number is "
-                    f"expected ({error}). Leave a gap as NaN, and give dates as numbers. If the "
-                    "column holds labels, name it in `covariates`."
+                    f"{self.name} has {value!r} in {where}, where a number is expected ({error}). "
+                    f"Leave a gap as NaN. {self.advice}".strip()
                 ) from None
         return numbers
 
-    def writable_copy(self, positions: Sequence[int]) -> Any:
-        """A floating-point copy of some columns."""
-        numbers = self.numbers(positions)
-        copy = numbers.astype(np.float32 if numbers.dtype == np.float32 else float, copy=True)
-        if self._sparse_format:
-            copy.sum_duplicates()
-        return copy
 
-    def in_own_container(self, numbers: Any, positions: Sequence[int]) -> Table:
-        """What ``transform`` returns: the numbers alone, unless other columns hold text."""
-        if len(positions) < self.shape[1]:
-            return self.replace_columns(positions, numbers)
-        return numbers.asformat(self._sparse_format) if self._sparse_format else numbers
-
-    def replace_columns(self, positions: Sequence[int], numbers: Array) -> Table:
-        """A dense copy of the table with new numbers in some columns. A frame stays a frame."""
-        if self.frame is None:
-            table = self.data.toarray() if self._sparse_format else self.data
-            table = table.astype(object if table.dtype == object else float)
-            table[:, positions] = numbers
-            return table
-        names = self.frame.columns
-        frame = self.frame.with_columns(
-            nw.new_series(names[position], column, backend=self.frame.implementation)
-            for position, column in zip(positions, numbers.T, strict=True)
+def _find_label(labels: list[Any], key: Any, parameter: str, table: str) -> int:
+    """Match a label exactly or, where only one would do, but for letter case and stray spaces."""
+    if key in labels:
+        return labels.index(key)
+    alike = [position for position, label in enumerate(labels) if fold(label) == fold(key)]
+    if len(alike) != 1:
+        raise ValueError(
+            f"{parameter} names {key!r}, but {table} has no such column. It has "
+            f"{listing(labels, 8) or 'none'}."
         )
-        labels = zip(names, self.labels or [], strict=True)
-        return frame.rename({name: label for name, label in labels if name != label}).to_native()
+    return alike[0]
 
 
-def tidy(label: Any) -> str:
-    """A label without stray spaces, and with one encoding for each letter."""
-    return unicodedata.normalize("NFKC", str(label)).strip()
+def _layer(adata: Any, layer: str | None, name: str) -> Any:
+    adata = adata.to_memory() if adata.isbacked else adata
+    values = adata.X if layer is None else adata.layers.get(layer)
+    if values is None:
+        raise ValueError(
+            f"{name} has no data for layer={layer!r}. Its layers are {list(adata.layers)}, and "
+            "layer=None reads its main matrix."
+        )
+    return values
 
 
-def fold(label: Any) -> str:
-    return tidy(label).casefold()
+def _as_matrix(X: Any, name: str) -> Any:
+    """A 2D array of numbers or objects, or a CSR or CSC matrix."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float), np.nan)
+    formats = "csr", "csc"
+    matrix = check_array(X, formats, dtype=None, ensure_all_finite=False, input_name=name)
+    if matrix.dtype.kind in "US":  # NumPy turned a list's numbers into text as well
+        return np.array(X, dtype=object)
+    if matrix.dtype.kind in "Mm":  # dates would pass for numbers
+        return matrix.astype(str).astype(object)
+    return matrix
 
 
-def is_blank(value: Any) -> bool:
-    """Whether an entry of an object column is missing: None, NaN, pandas' NA or empty text."""
-    if isinstance(value, Real):
-        return bool(np.isnan(float(value)))
-    return value is None or str(value).strip() in ("", "<NA>")
+def _frame_values(frame: Any) -> Any:
+    """A frame as an array of numbers if all its columns are, and else as one of objects.
+
+    It asks pandas and polars for their own dtypes: narwhals takes 0.4 s over 20,000 columns.
+    """
+    if is_pandas_dataframe(frame):
+        dtypes = frame.dtypes.unique()
+        if not all(dtype.kind in _NUMERIC_KINDS for dtype in dtypes):
+            return np.where(frame.isna(), None, frame.astype(object).to_numpy())
+        if all(getattr(dtype, "fill_value", np.nan) == 0 for dtype in dtypes):
+            return frame.sparse.to_coo().tocsr()
+        if len(dtypes) == 1 and isinstance(dtypes[0], np.dtype):
+            return frame.to_numpy()
+        return frame.to_numpy(float, na_value=np.nan)
+    wrapped = nw.from_native(frame, eager_only=True)
+    dtypes = frame.dtypes if is_polars_dataframe(frame) else wrapped.schema.dtypes()
+    if all(dtype.is_numeric() for dtype in dtypes):
+        return wrapped.to_numpy()
+    return np.column_stack([label_array(column.to_list()) for column in wrapped.iter_columns()])
 
 
-def _is_number(dtype: Any) -> bool:
-    return bool(dtype.is_numeric() or dtype == nw.Boolean)
+def _relabel(frame: Any, labels: Iterable[Any]) -> Any:
+    """A pandas frame on the same memory, with other column labels."""
+    frame = frame.copy(deep=False)
+    frame.columns = labels
+    return frame

@@ -7,7 +7,10 @@ _LARGEST_LEARNT = 31 * 2**20
 
 
 def require_memory(n_bytes: float, request: str, remedy: str) -> None:
-    """Raise if ``request`` needs more than this machine's memory."""
+    """Raise if ``request`` needs more than the machine's physical memory.
+
+    A container's or a job's own limit may be lower, and psutil does not report it.
+    """
     total = psutil.virtual_memory().total
     if n_bytes > total:
         raise MemoryError(

@@ -120,7 +120,7 @@ def load_pbmc(*, as_frame: bool = False) -> Bunch:
     >>> data.cells.shape, data.bulk.shape
     ((1050, 4488), (3, 4488))
     """
-    folder = files(__package__) / "data"
+    folder = files("skdeconv.datasets") / "data"
     with (folder / "pbmc.npz").open("rb") as file, np.load(file) as stored:
         data = Bunch(**stored)
     data.cells = np.ascontiguousarray(data.cells, dtype=np.int32)

@@ -105,7 +105,7 @@ def load_oaks(*, as_frame: bool = False) -> Bunch:
     >>> load_oaks().counts.shape
     (116, 114)
     """
-    folder = files(__package__) / "data"
+    folder = files("skdeconv.datasets") / "data"
     cells = np.loadtxt((folder / "oaks.csv").read_text().splitlines(), dtype=str, delimiter=",")
     names, taxa, body = cells[0, :3].tolist(), cells[0, 5:].tolist(), cells[1:]
     covariates = body[:, :3].astype(object)

@@ -14,9 +14,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch, Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
-from .._core.frames import Sheet, is_blank
+from .._core.frames import TableReader
+from .._core.labels import fold, is_blank
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
 from .._core.validation import check_level
@@ -175,11 +176,11 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self : PLNPCAImputer
         """
         model = self._check_settings()
-        sheet = Sheet(X)
-        validate_data(self, sheet.data, skip_check_array=True)
-        weights = check_weights(sample_weight, sheet.shape[0], "sample_weight")
+        reader = TableReader(X, advice="If the column holds labels, name it in `covariates`.")
+        validate_data(self, reader.header, skip_check_array=True)
+        weights = check_weights(sample_weight, reader.shape[0], "sample_weight")
         layout = Layout.learn(
-            sheet,
+            reader,
             weights,
             covariates=self.covariates,
             cell_covariates=self.cell_covariates,
@@ -187,11 +188,11 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             intercept=bool(self.fit_intercept),
             missing_value=np.nan if is_blank(self.missing_values) else float(self.missing_values),
         )
-        table, _ = layout.read(sheet, weights, effective_n_jobs(self.n_jobs)).informative()
+        table, _ = layout.read(reader, weights, effective_n_jobs(self.n_jobs)).informative()
         check_size(table, 1 if self.q == "auto" else self.q)
         if empty := [layout.counts[j] for j in np.flatnonzero(table.observed_weight == 0)]:
             warnings.warn(
-                f"No count was observed in {', '.join(map(sheet.column_name, empty[:10]))}"
+                f"No count was observed in {', '.join(map(reader.column_name, empty[:10]))}"
                 f"{' and others' if empty[10:] else ''}. Such a column is filled as an average "
                 "of the other columns.",
                 stacklevel=2,
@@ -222,22 +223,27 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (n, n_features)
             A sparse matrix stays sparse, and a DataFrame with text covariates stays a DataFrame.
         """
-        sheet = Sheet(X)
-        table = self._read(sheet)
-        positions = self._layout.numeric_columns(sheet)
-        filled, places = (
-            sheet.writable_copy(positions),
-            np.searchsorted(positions, self._layout.counts),
-        )
+        reader = TableReader(X, advice="If the column holds labels, name it in `covariates`.")
+        table = self._read(reader)
+        positions = self._layout.numeric_columns(reader)
+        numbers, places = reader.numbers(positions), np.searchsorted(positions, self._layout.counts)
+        filled = numbers.astype(np.float32 if numbers.dtype == np.float32 else float, copy=True)
         with single_threaded_blas():
             for rows, columns, means in gap_means(table, self._parameters):
                 filled[rows, places[columns]] = means
-        return sheet.in_own_container(filled, positions)
+        if len(positions) < reader.shape[1]:
+            return reader.with_numbers(positions, filled)
+        return filled.asformat(reader.sparse_format) if reader.sparse_format else filled
 
     def expected_counts(self, X: Table) -> Array:
         """Return the expected count of every cell, observed or not, as an (n, p) array."""
         with single_threaded_blas():
-            return expected_table(self._read(Sheet(X)), self._parameters)
+            return expected_table(
+                self._read(
+                    TableReader(X, advice="If the column holds labels, name it in `covariates`.")
+                ),
+                self._parameters,
+            )
 
     def latent(self, X: Table) -> Array:
         """Return the rows' scores on ``components_``, as an (n, q) array.
@@ -279,7 +285,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         lower, upper : ndarray of shape (n, p)
             Both equal the count in an observed cell.
         """
-        table = self._read(Sheet(X))
+        table = self._read(
+            TableReader(X, advice="If the column holds labels, name it in `covariates`.")
+        )
         with single_threaded_blas():
             return self._sampler(n_draws).cell_intervals(table, check_level(level))
 
@@ -297,7 +305,12 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             The observed counts, and whole numbers in the gaps. A fitted imputer repeats its
             draws: for more of them, raise ``n_draws``.
         """
-        table, sampler = self._read(Sheet(X)), self._sampler(n_draws)
+        table, sampler = (
+            self._read(
+                TableReader(X, advice="If the column holds labels, name it in `covariates`.")
+            ),
+            self._sampler(n_draws),
+        )
         with single_threaded_blas():
             return sampler.tables(table)
 
@@ -317,7 +330,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (p, 3)
             For each of ``count_names_``: the estimate, the lower bound and the upper bound.
         """
-        table = self._read(Sheet(X))
+        table = self._read(
+            TableReader(X, advice="If the column holds labels, name it in `covariates`.")
+        )
         with single_threaded_blas():
             return self._sampler(n_draws).totals(table, check_level(level))
 
@@ -412,19 +427,22 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.components_, self.explained_variance_, self._projection = axes
         self.explained_variance_ratio_ = axes.variances / (axes.variances.sum() or 1)
 
-    def _read(self, sheet: Sheet, sample_weight: ArrayLike | None = None) -> CountTable:
+    def _read(self, reader: TableReader, sample_weight: ArrayLike | None = None) -> CountTable:
         check_is_fitted(self, "q_")
         names = getattr(self, "feature_names_in_", None)
-        if names is None or not sheet.respells(list(names)):
-            validate_data(self, sheet.data, skip_check_array=True, reset=False)
-        weights = check_weights(sample_weight, sheet.shape[0], "sample_weight")
-        table = self._layout.read(sheet, weights, effective_n_jobs(self.n_jobs))
+        if names is None or list(map(fold, names)) != list(map(fold, reader.labels or [])):
+            validate_data(self, reader.header, skip_check_array=True, reset=False)
+        weights = check_weights(sample_weight, reader.shape[0], "sample_weight")
+        table = self._layout.read(reader, weights, effective_n_jobs(self.n_jobs))
         return replace(table, verbose=bool(self.verbose))
 
     def _posterior(
         self, X: Table, sample_weight: ArrayLike | None = None
     ) -> tuple[CountTable, Rows, float]:
-        table = self._read(Sheet(X), sample_weight)
+        table = self._read(
+            TableReader(X, advice="If the column holds labels, name it in `covariates`."),
+            sample_weight,
+        )
         with single_threaded_blas():
             rows = solve_rows(table, self._parameters)
             return table, rows, data_elbo(table, self._parameters, rows)[0]

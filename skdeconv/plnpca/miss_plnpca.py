@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_scalar
 
-from .._core.frames import Sheet
+from .._core.frames import TableReader
 from .._core.optimize import ALGORITHMS
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
@@ -196,7 +196,7 @@ def _read_config(config: Mapping[str, Any]) -> Settings:
 
 
 def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None) -> CountTable:
-    sheet = Sheet(Y)
+    sheet = TableReader(Y)
     n, p = sheet.shape
     design = check_array(X, dtype=float, ensure_all_finite=False, ensure_min_features=0)
     for row, column in np.argwhere(~np.isfinite(design))[:1]:
@@ -216,7 +216,7 @@ def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None
         raise ValueError(f"O has shape {offsets.shape}. It needs {(n, p)}, or one offset a row.")
     offsets = offsets.reshape(n, -1)
     table = CountTable(sheet.numbers(range(p)), offsets, *designs, check_weights(w, n, "w"))
-    check_cells(table, sheet.cell_name, sheet.cell_name)
+    check_cells(table, sheet.entry_name, sheet.entry_name)
     typical = average_offsets(offsets, table.weights)[0]
     return replace(table, offsets=np.where(np.isnan(offsets), typical, offsets))
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.frames import Sheet
+from .._core.frames import TableReader
 from .._core.types import Array, Table
 from ..convolution._inputs.expression import row_names
 from ..plnpca.imputer import PLNPCAImputer
@@ -187,5 +187,5 @@ def _arrow(ax: Axes, tip: Array, name: str) -> None:
 def _complete(imputer: PLNPCAImputer, X: Table) -> tuple[Array, Array]:
     """The imputed count columns, and where their gaps were."""
     tables = imputer.transform(X), X
-    filled, given = (Sheet(table).dense(list(imputer.count_columns_)) for table in tables)
+    filled, given = (TableReader(table).dense(list(imputer.count_columns_)) for table in tables)
     return filled, filled != given

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.frames import Sheet, fold, is_blank, tidy
+from ..._core.frames import TableReader
+from ..._core.labels import fold, is_blank, tidy
 from ..._core.types import Array
 
 MAX_TERMS = 300
@@ -29,14 +30,14 @@ class Covariate:
 
     @classmethod
     def learn(
-        cls, sheet: Sheet, name: str, positions: Sequence[int], intercept: bool
+        cls, reader: TableReader, name: str, positions: Sequence[int], intercept: bool
     ) -> "Covariate":
-        if not any(sheet.holds_text(position) for position in positions):
+        if not any(reader.holds_text(position) for position in positions):
             return cls(name, positions, None, 0)
-        levels = sorted(set(_read_text(sheet, positions).flat), key=lambda x: (fold(x), x))
-        if sheet.is_declared_categorical(positions[0]):
-            declared = map(_spell, sheet.sorted_levels(positions[0]))
-            return cls(name, positions, list(dict.fromkeys([*declared, *levels])), int(intercept))
+        levels = sorted(set(_read_text(reader, positions).flat), key=lambda x: (fold(x), x))
+        if declared := reader.declared_levels(positions[0]):
+            levels = list(dict.fromkeys([*map(_spell, declared), *levels]))
+            return cls(name, positions, levels, int(intercept))
 
         for one, other in pairwise(levels):
             if fold(one) == fold(other):
@@ -59,18 +60,18 @@ class Covariate:
             return [self.name]
         return [f"{self.name}={level}" for level in self.levels[self.n_baselines :]]
 
-    def encode(self, sheet: Sheet) -> Array:
+    def encode(self, reader: TableReader) -> Array:
         """The covariate's terms, (n, len(positions), n_terms)."""
         if self.levels is None:
-            return _read_numbers(sheet, self.positions)[:, :, None]
-        text = _read_text(sheet, self.positions)
+            return _read_numbers(reader, self.positions)[:, :, None]
+        text = _read_text(reader, self.positions)
         codes = {fold(level): code for code, level in enumerate(self.levels)}
         exact = {level: code for code, level in enumerate(self.levels)}
         found = np.reshape([exact.get(t, codes.get(fold(t), -1)) for t in text.flat], text.shape)
         for row, column in np.argwhere(found < 0)[:1]:
             raise ValueError(
                 f"Covariate {self.name!r} has the level {text[row, column]!r} in "
-                f"{sheet.cell_name(row, self.positions[column])}, which fit did not see. Its "
+                f"{reader.entry_name(row, self.positions[column])}, which fit did not see. Its "
                 f"levels start {self.levels[:8]}."
             )
         return found[:, :, None] == np.arange(self.n_baselines, len(self.levels))
@@ -91,7 +92,12 @@ class Design:
 
     @classmethod
     def learn(
-        cls, sheet: Sheet, covariates: list[Covariate], width: int, weights: Array, centre: bool
+        cls,
+        reader: TableReader,
+        covariates: list[Covariate],
+        width: int,
+        weights: Array,
+        centre: bool,
     ) -> "Design":
         n_terms = sum(len(covariate.term_names) for covariate in covariates)
         if n_terms > MAX_TERMS:
@@ -103,7 +109,7 @@ class Design:
             )
         if not n_terms:
             return cls(covariates, width, np.empty(0), np.empty(0), np.empty((0, 0)))
-        terms = _encode(sheet, covariates, width).reshape(-1, n_terms)
+        terms = _encode(reader, covariates, width).reshape(-1, n_terms)
         shares = np.repeat(weights / weights.sum() / width, width)
         mean = centre * (shares @ terms)
         terms -= mean
@@ -120,32 +126,32 @@ class Design:
     def term_names(self) -> Array:
         return np.array([name for c in self.covariates for name in c.term_names], dtype=object)
 
-    def read(self, sheet: Sheet) -> Array:
+    def read(self, reader: TableReader) -> Array:
         """The design of a table, (n, width, rank)."""
-        terms = _encode(sheet, self.covariates, self.width) - self.mean
+        terms = _encode(reader, self.covariates, self.width) - self.mean
         for row, _, term in np.argwhere(np.abs(terms) > _MAX_EXTRAPOLATION * self.reach)[:1]:
             raise ValueError(
-                f"Covariate {self.term_names[term]!r} in {sheet.row_name(row)} is over "
+                f"Covariate {self.term_names[term]!r} in {reader.row_name(row)} is over "
                 f"{_MAX_EXTRAPOLATION} times as far from its mean as any value in fit. Check its "
                 "units."
             )
         return terms @ self.basis
 
 
-def _encode(sheet: Sheet, covariates: list[Covariate], width: int) -> Array:
-    none = np.empty((sheet.shape[0], width, 0))
-    return np.concatenate([none, *(covariate.encode(sheet) for covariate in covariates)], axis=2)
+def _encode(reader: TableReader, covariates: list[Covariate], width: int) -> Array:
+    none = np.empty((reader.shape[0], width, 0))
+    return np.concatenate([none, *(covariate.encode(reader) for covariate in covariates)], axis=2)
 
 
-def _read_numbers(sheet: Sheet, positions: Sequence[int]) -> Array:
-    numbers = sheet.dense(positions)
-    _refuse(sheet, positions, ~np.isfinite(numbers), numbers)
+def _read_numbers(reader: TableReader, positions: Sequence[int]) -> Array:
+    numbers = reader.dense(positions)
+    _refuse(reader, positions, ~np.isfinite(numbers), numbers)
     return numbers
 
 
-def _read_text(sheet: Sheet, positions: Sequence[int]) -> Array:
-    values = np.column_stack([sheet.values(position) for position in positions])
-    _refuse(sheet, positions, np.vectorize(is_blank, otypes=[bool])(values), values)
+def _read_text(reader: TableReader, positions: Sequence[int]) -> Array:
+    values = np.column_stack([reader.values(position) for position in positions])
+    _refuse(reader, positions, np.vectorize(is_blank, otypes=[bool])(values), values)
     return np.vectorize(_spell, otypes=[object])(values)
 
 
@@ -155,11 +161,11 @@ def _spell(level: Any) -> str:
     return tidy(int(level) if whole else level)
 
 
-def _refuse(sheet: Sheet, positions: Sequence[int], bad: Array, values: Array) -> None:
+def _refuse(reader: TableReader, positions: Sequence[int], bad: Array, values: Array) -> None:
     for row, column in np.argwhere(bad)[:1]:
         infinite = values[row, column] in (np.inf, -np.inf)
         raise ValueError(
             f"A covariate is {'infinite' if infinite else 'missing (NaN)'} in "
-            f"{sheet.cell_name(row, positions[column])}. Only counts may have gaps: fill it in, "
+            f"{reader.entry_name(row, positions[column])}. Only counts may have gaps: fill it in, "
             "or leave the covariate out."
         )

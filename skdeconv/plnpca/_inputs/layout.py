@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..._core.frames import Sheet
+from ..._core.frames import TableReader
 from ..._core.types import Array
 from .._model.counts import CountTable, average_offsets
 from .checks import check_cells
@@ -31,7 +31,7 @@ class Layout:
     @classmethod
     def learn(
         cls,
-        sheet: Sheet,
+        reader: TableReader,
         weights: Array,
         *,
         covariates: Any,
@@ -42,18 +42,18 @@ class Layout:
     ) -> "Layout":
         if not isinstance(cell_covariates or {}, Mapping):
             raise TypeError("cell_covariates must map each name to a list of columns.")
-        of_rows = _find(sheet, covariates, "covariates")
+        of_rows = _find(reader, covariates, "covariates")
         of_cells = {
-            str(name): _find(sheet, keys, f"cell_covariates[{name!r}]")
+            str(name): _find(reader, keys, f"cell_covariates[{name!r}]")
             for name, keys in (cell_covariates or {}).items()
         }
-        offsets = _find(sheet, offset, "offset")
+        offsets = _find(reader, offset, "offset")
         for position, uses in Counter(of_rows).items():
             if uses > 1:
-                raise ValueError(f"covariates names {sheet.column_name(position)} twice.")
+                raise ValueError(f"covariates names {reader.column_name(position)} twice.")
 
         named = set(of_rows).union(offsets, *of_cells.values())
-        counts = [position for position in range(sheet.shape[1]) if position not in named]
+        counts = [position for position in range(reader.shape[1]) if position not in named]
         p = len(counts)
         if not p:
             raise ValueError("Every column of X is a covariate or an offset: no counts are left.")
@@ -66,11 +66,11 @@ class Layout:
                 )
 
         def design(groups: Iterable[tuple[str, list[int]]], width: int) -> Design:
-            learnt = [Covariate.learn(sheet, name, found, intercept) for name, found in groups]
-            return Design.learn(sheet, learnt, width, weights, intercept)
+            learnt = [Covariate.learn(reader, name, found, intercept) for name, found in groups]
+            return Design.learn(reader, learnt, width, weights, intercept)
 
-        names = sheet.labels or [f"x{position}" for position in range(sheet.shape[1])]
-        typical, centre = average_offsets(_read_offsets(sheet, offsets), weights)
+        names = reader.labels or [f"x{position}" for position in range(reader.shape[1])]
+        typical, centre = average_offsets(_read_offsets(reader, offsets), weights)
         return cls(
             counts,
             offsets,
@@ -82,40 +82,43 @@ class Layout:
             centre * intercept,
         )
 
-    def read(self, sheet: Sheet, weights: Array, n_threads: int) -> CountTable:
-        counts, offsets = sheet.numbers(self.counts), _read_offsets(sheet, self.offsets)
+    def read(self, reader: TableReader, weights: Array, n_threads: int) -> CountTable:
+        counts, offsets = reader.numbers(self.counts), _read_offsets(reader, self.offsets)
         if sparse.issparse(counts) and self.missing_value == 0:
             raise ValueError("missing_values=0 needs a dense table: a sparse one has no zeros.")
+        counts = counts.tocsr() if sparse.issparse(counts) else counts
         design = np.hstack(
-            [np.ones((len(offsets), int(self.intercept))), self.row_design.read(sheet)[:, 0]]
+            [np.ones((len(offsets), int(self.intercept))), self.row_design.read(reader)[:, 0]]
         )
-        cell_design = self.cell_design.read(sheet)
+        cell_design = self.cell_design.read(reader)
         table = CountTable(
             counts, offsets, design, cell_design, weights, self.missing_value, n_threads=n_threads
         )
         check_cells(
             table,
-            lambda row, j: sheet.cell_name(row, self.counts[j]),
-            lambda row, j: sheet.cell_name(row, self.offsets[j % len(self.offsets)]),
+            lambda row, j: reader.entry_name(row, self.counts[j]),
+            lambda row, j: reader.entry_name(row, self.offsets[j % len(self.offsets)]),
         )
         np.copyto(offsets, self.typical_offsets, where=np.isnan(offsets))
         offsets -= self.offset_centre
         return replace(table, offsets=offsets)
 
-    def numeric_columns(self, sheet: Sheet) -> list[int]:
+    def numeric_columns(self, reader: TableReader) -> list[int]:
         """The columns that ``transform`` returns as floats: all, unless some hold text."""
         covariates = self.row_design.covariates + self.cell_design.covariates
         positions = (at for c in covariates if c.levels is not None for at in c.positions)
-        return self.counts if any(map(sheet.holds_text, positions)) else list(range(sheet.shape[1]))
+        return (
+            self.counts if any(map(reader.holds_text, positions)) else list(range(reader.shape[1]))
+        )
 
 
-def _find(sheet: Sheet, keys: Any, parameter: str) -> list[int]:
+def _find(reader: TableReader, keys: Any, parameter: str) -> list[int]:
     if keys is None:
         return []
     if isinstance(keys, str) or not isinstance(keys, Iterable):
         keys = [keys]
     keys = list(keys)
-    labels = sheet.labels or []
+    labels = reader.labels or []
     if any(
         isinstance(k, np.ndarray | list)
         or (isinstance(k, float | bool | np.bool_) and k not in labels)
@@ -125,8 +128,8 @@ def _find(sheet: Sheet, keys: Any, parameter: str) -> list[int]:
             f"{parameter} takes the labels or positions of columns of X, not values or a mask. "
             "Add the values to X as columns, and name those."
         )
-    return [sheet.find(key, parameter) for key in keys]
+    return [reader.find(key, parameter) for key in keys]
 
 
-def _read_offsets(sheet: Sheet, positions: list[int]) -> Array:
-    return sheet.dense(positions) if positions else np.zeros((sheet.shape[0], 1))
+def _read_offsets(reader: TableReader, positions: list[int]) -> Array:
+    return reader.dense(positions) if positions else np.zeros((reader.shape[0], 1))

@@ -1,0 +1,80 @@
+"""Labels of rows, columns and levels: comparing those that come in, and putting them on results."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+
+from .types import Array, Table
+
+
+def label_array(labels: Iterable[Any]) -> Array:
+    """One Python object a label, tuples included."""
+    return np.fromiter(labels.tolist() if hasattr(labels, "tolist") else labels, object)
+
+
+def tidy(label: Any) -> str:
+    """A label without stray spaces, and with one encoding for each letter."""
+    return unicodedata.normalize("NFKC", str(label)).strip()
+
+
+def fold(label: Any) -> str:
+    """What is left of a label without its letter case."""
+    return tidy(label).casefold()
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a label or an entry is missing: None, NaN, pandas' NA or NaT, or empty text."""
+    if isinstance(value, str):
+        return not value.strip()
+    # pandas' NA answers a comparison with NA, and NaN with False.
+    return value is None or str(value == value) in ("False", "<NA>")
+
+
+def output_library(estimator: Any) -> str:
+    """What ``set_output``, or else the global setting, asks for: default, pandas or polars."""
+    own = getattr(estimator, "_sklearn_output_config", {})
+    return own.get("transform", get_config()["transform_output"])
+
+
+def labelled(
+    library: str,
+    values: Array | Mapping[str, Array],
+    columns: Iterable[Any] | None = None,
+    index: Any = None,
+    *,
+    index_name: str | None = None,
+) -> Table:
+    """A result as a frame of ``library``, or as it is if that is "default".
+
+    Parameters
+    ----------
+    library : str
+        From :func:`output_library`.
+    values : ndarray of shape (n, k), or a mapping from each column's name to its n values
+    columns : k labels
+        For an array. polars gets them as text.
+    index : n labels, optional
+    index_name : str, optional
+        polars has no index. If this is given, the labels become a first column of that name.
+    """
+    if library == "default":
+        return values
+    if library == "pandas":
+        import pandas as pd
+
+        names = None if columns is None else pd.Index(label_array(columns).tolist())
+        return pd.DataFrame(values, index, names, copy=False)
+    if library != "polars":
+        raise ValueError(f"The output must be 'default', 'pandas' or 'polars', not {library!r}.")
+    import polars as pl
+
+    if columns is None:
+        frame = pl.DataFrame(dict(values))
+    else:
+        frame = pl.DataFrame(values, list(map(str, columns)), orient="row")
+    if index_name is None:
+        return frame
+    return frame.insert_column(0, pl.Series(index_name, label_array(index).tolist(), strict=False))

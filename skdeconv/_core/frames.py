@@ -83,7 +83,8 @@ class TableReader:
         obs: Iterable[Any] = (),
         advice: str = "",
     ) -> None:
-        self.source, self.name, self.advice, self.index = X, name, advice, row_index(X)
+        self.source, self.index = X, row_index(X)
+        self.name, self.layer, self.advice = name, layer, advice
         self.labels: list[Any] | None = None
         self.obs_labels: list[Any] = []
         if is_anndata(X):
@@ -113,6 +114,11 @@ class TableReader:
     def has_names(self) -> bool:
         """Whether the columns have labels that say more than their positions."""
         return self.labels is not None and self.labels != list(range(self.shape[1]))
+
+    @property
+    def has_row_names(self) -> bool:
+        """The same for the rows."""
+        return self.index is not None and not np.array_equal(self.index, range(self.shape[0]))
 
     @cached_property
     def header(self) -> Table:
@@ -148,8 +154,8 @@ class TableReader:
                 f"{parameter} names {key!r}, but {self.name} has no such column: an array has "
                 f"only positions, here 0 to {self.shape[1] - 1}."
             )
-        if is_anndata(self.source):
-            obs_column(self.source, key, parameter)  # which is where a name is most likely meant
+        if is_anndata(self.source) and fold(key) not in map(fold, self.labels):
+            obs_column(self.source, key, parameter)  # refuses it, and lists what obs has
         return _find_label(self.labels, key, parameter, self.name)
 
     def numbers(self, positions: Sequence[int] | None = None) -> Any:
@@ -194,10 +200,31 @@ class TableReader:
         has_text = any(isinstance(value, str) for value in values)
         return has_text or self.declared_levels(position) is not None
 
-    def with_numbers(self, positions: Sequence[int], numbers: Array) -> Table:
+    def blank_rows(self, among: Array | None = None) -> Array:
+        """Which rows of a frame have no entry at all, looking only at a mask of them if given."""
+        blank = np.ones(self.shape[0], bool) if among is None else among.copy()
+        for position in range(self.shape[1]):
+            if not blank.any():
+                break
+            values = self.values(position)[blank]
+            is_text = values.dtype == object
+            blank[blank] = list(map(is_blank, values)) if is_text else np.isnan(values)
+        return blank
+
+    def take(self, rows: Array) -> "TableReader":
+        """A reader of the rows of a frame that a mask picks."""
+        if is_pandas_dataframe(self.source):
+            part = self.source.iloc[rows]
+        else:
+            part = nw.from_native(self.source, eager_only=True).filter(rows.tolist()).to_native()
+        return TableReader(part, name=self.name, advice=self.advice)
+
+    def with_numbers(
+        self, positions: Sequence[int], numbers: Array, new_labels: Iterable[str] = ()
+    ) -> Table:
         """A dense copy of the table, of the same kind, with new numbers in some columns.
 
-        Positions from ``shape[1]`` on add columns, which a frame names by their positions.
+        Positions from ``shape[1]`` on add columns, for which a frame needs ``new_labels``.
         """
         width = max(self.shape[1], max(positions) + 1)
         kept = np.setdiff1d(range(self.shape[1]), positions).tolist()
@@ -207,8 +234,9 @@ class TableReader:
             table[:, kept] = others.toarray() if self.sparse_format else others
             if not is_anndata(self.source):
                 return table
-            return type(self.source)(table, self.source.obs, self.source.var)
-        labels = [*(self.labels or []), *map(str, range(self.shape[1], width))]
+            layers = {} if self.layer is None else {self.layer: table}
+            return type(self.source)(table, self.source.obs, self.source.var, layers=layers)
+        labels = [*(self.labels or []), *new_labels]
         if is_pandas_dataframe(self._data):
             import pandas as pd
 

@@ -1,7 +1,7 @@
 """Labels of rows, columns and levels: comparing those that come in, and putting them on results."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def output_library(estimator: Any) -> str:
 
 def labelled(
     library: str,
-    values: Array | Mapping[str, Array],
+    values: Any,
     columns: Iterable[Any] | None = None,
     index: Any = None,
     *,
@@ -53,9 +53,10 @@ def labelled(
     ----------
     library : str
         From :func:`output_library`.
-    values : ndarray of shape (n, k), or a mapping from each column's name to its n values
+    values : ndarray of shape (n, k) or (n,), or a mapping from column names to n values each
     columns : k labels
-        For an array. polars gets them as text.
+        For an array. A single column, of shape (n,), is a Series in pandas.
+        polars gets the labels as text.
     index : n labels, optional
     index_name : str, optional
         polars has no index. If this is given, the labels become a first column of that name.
@@ -66,6 +67,8 @@ def labelled(
         import pandas as pd
 
         names = None if columns is None else pd.Index(label_array(columns).tolist())
+        if names is not None and np.ndim(values) == 1:
+            return pd.Series(values, index, name=names[0])
         return pd.DataFrame(values, index, names, copy=False)
     if library != "polars":
         raise ValueError(f"The output must be 'default', 'pandas' or 'polars', not {library!r}.")
@@ -74,7 +77,7 @@ def labelled(
     if columns is None:
         frame = pl.DataFrame(dict(values))
     else:
-        frame = pl.DataFrame(values, list(map(str, columns)), orient="row")
+        frame = pl.DataFrame(np.c_[values], list(map(str, columns)), orient="row")
     if index_name is None:
         return frame
     return frame.insert_column(0, pl.Series(index_name, label_array(index).tolist(), strict=False))

@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import (
     HasMethods,
     Interval,
     InvalidParameterError,
+    MissingValues,
     StrOptions,
     validate_parameter_constraints,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "POSITIVE_INTEGER",
     "HasMethods",
     "Interval",
+    "MissingValues",
     "StrOptions",
     "atomic_fit",
     "check_parameters",

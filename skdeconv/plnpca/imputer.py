@@ -1,10 +1,9 @@
 """The scikit-learn estimator for count tables with gaps."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, Literal, Self
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -12,23 +11,37 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Bunch, Tags, check_random_state, check_scalar
+from sklearn.utils import Bunch, Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm import tqdm
 
 from .._core.frames import TableReader
-from .._core.labels import fold, is_blank
+from .._core.labels import is_blank, label_array, labelled, output_library
+from .._core.messages import warn
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
-from .._core.validation import check_level
+from .._core.validation import (
+    FLAG,
+    LEVEL,
+    NON_NEGATIVE,
+    POSITIVE_INTEGER,
+    MissingValues,
+    StrOptions,
+    atomic_fit,
+    validated,
+)
 from ._inference import effects as report
 from ._inference.draws import GapSampler, expected_table, gap_means
 from ._inference.uncertainty import measure_uncertainty
-from ._inputs.checks import check_size, check_weights
-from ._inputs.layout import Layout
+from ._inputs.checks import check_size
+from ._inputs.layout import Layout, named_columns
+from ._inputs.names import check_columns
+from ._inputs.rows import FilledLines
+from ._inputs.suspects import warn_of_empty_columns, warn_of_margins, warn_of_suspects
 from ._model.counts import CountTable
 from ._model.elbo import bic_penalty, data_elbo
 from ._model.parameters import Model, Rows
+from ._outputs import filled_table, fit_indicator, with_indicators
 from ._solver.rounds import Fit, Settings, maximize, start_fit
 from ._solver.row_posteriors import solve_rows
 from .rank import search_rank
@@ -40,12 +53,17 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Each row has a few latent factors, which with its covariates set the log of every column's
     expected count. A gap gets its expected count given the rest of its row. Covariates and
     offsets are columns of ``X``, named here by label or position; the other ``p`` columns are
-    counts.
+    counts. For an AnnData they are columns of ``obs``.
+
+    Under ``set_output``, every result that is a table comes as a DataFrame with your labels.
 
     Parameters
     ----------
     q : int or "auto", default="auto"
         The number of latent factors. ``"auto"`` takes the one that best predicts held-out cells.
+    times : "columns" or sequence of p numbers or dates, optional
+        When each count column was counted, so that near times inform each other. ``"columns"``
+        reads them from the count columns' labels. Without it, the columns have no order.
     covariates : column or list of columns, optional
         Covariates of the rows, with a coefficient for each count column. Text and categorical
         columns are encoded against their first level.
@@ -67,6 +85,14 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         and ``fit_dispersion=False``, the model is that of :func:`miss_plnpca`.
     missing_values : float, default=np.nan
         A value that marks a gap in the counts. NaN and nulls always do.
+    output : {"table", "counts", "latent"}, default="table"
+        What :meth:`transform` returns: all of ``X``, its count columns alone, or the scores of
+        :meth:`latent`.
+    add_indicator : bool, default=False
+        Whether :meth:`transform` adds a column of ones and zeros that marks the gaps, for each
+        count column that had any in ``fit``.
+    layer : str, optional
+        The layer of an AnnData that holds the counts. By default they are its ``X``.
     tol : float, default=1e-5
         The fit stops when a round of the solver gains less than this share of the ELBO.
     max_iter : int, default=300
@@ -87,6 +113,10 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         With ``q="auto"``, the ``ranks`` tried, with their held-out ``loss``.
     count_columns_, count_names_ : ndarray of shape (p,)
         The positions and the names of the count columns.
+    times_ : ndarray of shape (p,) or None
+        The count columns' times, with dates in years: 2 July 2020 is 2020.5.
+    indicator_ : MissingIndicator or None
+        With ``add_indicator``, its ``features_`` are the positions of the columns it marks.
     covariate_names_, cell_covariate_names_ : ndarray of shape (d,) and (e,)
         The names of the encoded terms.
     intercept_, coef_, cell_coef_ : ndarray of shape (p,), (p, d) and (e,)
@@ -124,10 +154,31 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     True
     """
 
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "q": [POSITIVE_INTEGER, StrOptions({"auto"})],
+        "times": [StrOptions({"columns"}), "array-like", None],
+        "cell_covariates": [Mapping, None],
+        "fit_intercept": [FLAG],
+        "fit_dispersion": [FLAG],
+        "fit_ceiling": [FLAG],
+        "zero_inflation": [FLAG],
+        "alpha": [NON_NEGATIVE, StrOptions({"auto"})],
+        "missing_values": [MissingValues(numeric_only=True), None],
+        "output": [StrOptions({"table", "counts", "latent"})],
+        "add_indicator": [FLAG],
+        "layer": [str, None],
+        "tol": [NON_NEGATIVE],
+        "max_iter": [POSITIVE_INTEGER],
+        "random_state": ["random_state"],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+    }
+
     def __init__(
         self,
         q: int | Literal["auto"] = "auto",
         *,
+        times: Any = None,
         covariates: Any = None,
         cell_covariates: Mapping[str, Any] | None = None,
         offset: Any = None,
@@ -137,6 +188,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         zero_inflation: bool = False,
         alpha: float | Literal["auto"] = "auto",
         missing_values: float = np.nan,
+        output: Literal["table", "counts", "latent"] = "table",
+        add_indicator: bool = False,
+        layer: str | None = None,
         tol: float = 1e-5,
         max_iter: int = 300,
         random_state: int | np.random.RandomState | None = None,
@@ -144,6 +198,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         verbose: bool = False,
     ) -> None:
         self.q = q
+        self.times = times
         self.covariates = covariates
         self.cell_covariates = cell_covariates
         self.offset = offset
@@ -153,18 +208,22 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.zero_inflation = zero_inflation
         self.alpha = alpha
         self.missing_values = missing_values
+        self.output = output
+        self.add_indicator = add_indicator
+        self.layer = layer
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @atomic_fit
     def fit(self, X: Table, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the model from the observed cells.
 
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame of shape (n, n_features)
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
             Counts with their gaps, and the covariate and offset columns.
         y : None
             Ignored.
@@ -175,106 +234,146 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         self : PLNPCAImputer
         """
-        model = self._check_settings()
-        reader = TableReader(X, advice="If the column holds labels, name it in `covariates`.")
-        validate_data(self, reader.header, skip_check_array=True)
-        weights = check_weights(sample_weight, reader.shape[0], "sample_weight")
-        layout = Layout.learn(
-            reader,
-            weights,
-            covariates=self.covariates,
-            cell_covariates=self.cell_covariates,
-            offset=self.offset,
-            intercept=bool(self.fit_intercept),
-            missing_value=np.nan if is_blank(self.missing_values) else float(self.missing_values),
-        )
-        table, _ = layout.read(reader, weights, effective_n_jobs(self.n_jobs)).informative()
+        layout, table = self._learn_input(X, sample_weight)
         check_size(table, 1 if self.q == "auto" else self.q)
-        if empty := [layout.counts[j] for j in np.flatnonzero(table.observed_weight == 0)]:
-            warnings.warn(
-                f"No count was observed in {', '.join(map(reader.column_name, empty[:10]))}"
-                f"{' and others' if empty[10:] else ''}. Such a column is filled as an average "
-                "of the other columns.",
-                stacklevel=2,
-            )
-
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         with single_threaded_blas():
-            self._store(layout, table, self._solve(table, model))
+            self._store(layout, table, self._solve(table, self._model()))
         if not self.converged_:
-            warnings.warn(
+            warn(
                 f"PLNPCAImputer did not converge in {self.n_iter_} rounds. Raise max_iter or tol, "
                 "or lower q.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return self
 
+    @single_threaded_blas()
     def transform(self, X: Table) -> Table:
         """Fill each gap with its expected count. Everything else comes back as it was.
 
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame of shape (n, n_features)
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
             Any rows, with the columns of ``fit``.
 
         Returns
         -------
-        ndarray of shape (n, n_features)
-            A sparse matrix stays sparse, and a DataFrame with text covariates stays a DataFrame.
+        ndarray of shape (n, n_features_out)
+            The columns that ``output`` and ``add_indicator`` ask for. Sparse counts stay sparse,
+            and a DataFrame whose text covariates are returned stays a DataFrame.
         """
-        reader = TableReader(X, advice="If the column holds labels, name it in `covariates`.")
-        table = self._read(reader)
-        positions = self._layout.numeric_columns(reader)
-        numbers, places = reader.numbers(positions), np.searchsorted(positions, self._layout.counts)
-        filled = numbers.astype(np.float32 if numbers.dtype == np.float32 else float, copy=True)
-        with single_threaded_blas():
-            for rows, columns, means in gap_means(table, self._parameters):
-                filled[rows, places[columns]] = means
-        if len(positions) < reader.shape[1]:
-            return reader.with_numbers(positions, filled)
-        return filled.asformat(reader.sparse_format) if reader.sparse_format else filled
+        lines, table = self._read(X)
+        if self.output == "latent":
+            result = lines.spread(self._scores(table))
+        else:
+            fills = gap_means(table, self._parameters)
+            result = filled_table(lines, self._layout, fills, whole=self.output == "table")
+        result = with_indicators(result, lines.whole, self._layout, self.indicator_)
+        if isinstance(result, np.ndarray) and output_library(self) == "pandas":
+            # scikit-learn names the columns, but would not find the row labels of an AnnData.
+            return labelled("pandas", result, index=lines.whole.index)
+        return result
 
-    def expected_counts(self, X: Table) -> Array:
-        """Return the expected count of every cell, observed or not, as an (n, p) array."""
-        with single_threaded_blas():
-            return expected_table(
-                self._read(
-                    TableReader(X, advice="If the column holds labels, name it in `covariates`.")
-                ),
-                self._parameters,
-            )
+    @single_threaded_blas()
+    def expected_counts(self, X: Table) -> Table:
+        """Return the expected count of every cell, observed or not.
 
-    def latent(self, X: Table) -> Array:
-        """Return the rows' scores on ``components_``, as an (n, q) array.
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
 
-        On the training table they are uncorrelated, with variances ``explained_variance_``.
+        Returns
+        -------
+        ndarray of shape (n, p)
         """
-        return self._posterior(X)[1].mean @ self._projection
+        lines, table = self._read(X)
+        return self._by_row(lines, expected_table(table, self._parameters))
+
+    @single_threaded_blas()
+    def latent(self, X: Table) -> Table:
+        """Return the rows' scores on ``components_``: an ordination of the rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
+
+        Returns
+        -------
+        ndarray of shape (n, q)
+            On the training table they are uncorrelated, with variances ``explained_variance_``.
+        """
+        lines, table = self._read(X)
+        return self._by_row(lines, self._scores(table), self._axis_names())
 
     def score(self, X: Table, y: None = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the mean ELBO of a row. On held-out rows it does not reward rank as such."""
+        """Return the mean evidence lower bound (ELBO) of a row, a bound on its log-likelihood.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            Higher is better. On held-out rows it does not reward rank as such.
+        """
         table, _, value = self._posterior(X, sample_weight)
         return value / float(table.weights.sum())
 
     def bic(self, X: Table, sample_weight: ArrayLike | None = None) -> float:
-        """Return the ELBO of ``X`` less ½ log(n) for each parameter. Higher is better."""
+        """Return the Bayesian information criterion: the ELBO less ½ log(n) for each parameter.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         table, _, value = self._posterior(X, sample_weight)
         return value - bic_penalty(table, self._parameters)
 
     def icl(self, X: Table, sample_weight: ArrayLike | None = None) -> float:
-        """Return :meth:`bic` less the entropy of the rows' posteriors. Higher is better."""
+        """Return the integrated completed likelihood: :meth:`bic` less the rows' entropy.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         table, rows, value = self._posterior(X, sample_weight)
         return value - bic_penalty(table, self._parameters) - float(table.weights @ rows.entropy)
 
+    @validated(level=[LEVEL], n_draws=[POSITIVE_INTEGER])
+    @single_threaded_blas()
     def predict_interval(
         self, X: Table, level: float = 0.95, *, n_draws: int = 1000
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Table, Table]:
         """Bound the count that each gap would have shown.
 
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame of shape (n, n_features)
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
         level : float, default=0.95
             The probability that an interval holds its count.
         n_draws : int, default=1000
@@ -285,19 +384,21 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         lower, upper : ndarray of shape (n, p)
             Both equal the count in an observed cell.
         """
-        table = self._read(
-            TableReader(X, advice="If the column holds labels, name it in `covariates`.")
-        )
-        with single_threaded_blas():
-            return self._sampler(n_draws).cell_intervals(table, check_level(level))
+        lines, table = self._read(X)
+        lower, upper = self._sampler(n_draws).cell_intervals(table, level)
+        return self._by_row(lines, lower), self._by_row(lines, upper)
 
+    @validated(n_draws=[POSITIVE_INTEGER])
+    @single_threaded_blas()
     def sample(self, X: Table, n_draws: int = 1) -> Array:
         """Draw completed tables, for multiple imputation.
 
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame of shape (n, n_features)
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
         n_draws : int, default=1
+            The number of tables.
 
         Returns
         -------
@@ -305,21 +406,21 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             The observed counts, and whole numbers in the gaps. A fitted imputer repeats its
             draws: for more of them, raise ``n_draws``.
         """
-        table, sampler = (
-            self._read(
-                TableReader(X, advice="If the column holds labels, name it in `covariates`.")
-            ),
-            self._sampler(n_draws),
-        )
-        with single_threaded_blas():
-            return sampler.tables(table)
+        lines, table = self._read(X)
+        return lines.spread(self._sampler(n_draws).tables(table), axis=1)
 
-    def totals(self, X: Table, level: float = 0.95, *, n_draws: int = 1000) -> Array:
-        """Estimate each count column's total over all rows.
+    @validated(level=[LEVEL], n_draws=[POSITIVE_INTEGER])
+    @single_threaded_blas()
+    def totals(self, X: Table, level: float = 0.95, *, n_draws: int = 1000) -> Table:
+        """Estimate what each count column would have summed to without its gaps.
+
+        The observed counts are taken as exact. To index or test a population's change, use
+        :class:`~skdeconv.trends.TimeTotals`, whose errors include their noise.
 
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame of shape (n, n_features)
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``.
         level : float, default=0.95
             The probability that an interval holds the total of a table without gaps.
         n_draws : int, default=1000
@@ -330,18 +431,18 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (p, 3)
             For each of ``count_names_``: the estimate, the lower bound and the upper bound.
         """
-        table = self._read(
-            TableReader(X, advice="If the column holds labels, name it in `covariates`.")
-        )
-        with single_threaded_blas():
-            return self._sampler(n_draws).totals(table, check_level(level))
+        table = self._read_to_sum(X)
+        totals = self._sampler(n_draws).totals(table, level)
+        return self._by_column(totals, ["estimate", "lower", "upper"])
 
+    @validated(level=[LEVEL])
     def confidence_intervals(self, level: float = 0.95) -> Bunch:
         """Bound the coefficients, from their sandwich standard errors.
 
         Parameters
         ----------
         level : float, default=0.95
+            The probability that an interval holds its coefficient.
 
         Returns
         -------
@@ -350,12 +451,32 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             shaped as the attribute of that name.
         """
         check_is_fitted(self)
-        reach = norm.ppf((1 + check_level(level)) / 2)
+        reach = norm.ppf((1 + level) / 2)
         intervals = Bunch()
         for name in report.Effects._fields:
             value, error = getattr(self, f"{name}_"), getattr(self, f"{name}_se_")
-            intervals[name] = value - reach * error, value + reach * error
+            bounds = value - reach * error, value + reach * error
+            intervals[name] = tuple(self._by_term(name, bound) for bound in bounds)
         return intervals
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Return the names of the columns of :meth:`transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of the columns of ``X``. They must be those of ``fit``, if it had any.
+
+        Returns
+        -------
+        ndarray of shape (n_features_out,)
+        """
+        names_in = names = super().get_feature_names_out(input_features)
+        if self.output != "table":
+            names = names[self.count_columns_] if self.output == "counts" else self._axis_names()
+        if self.indicator_ is None:
+            return names
+        return np.concatenate([names, self.indicator_.get_feature_names_out(names_in)])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -365,16 +486,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _check_settings(self) -> Model:
-        for name, kind, least in [("q", Integral, 1), ("alpha", Real, 0)]:
-            value = getattr(self, name)
-            if value != "auto" and not (isinstance(value, kind) and least <= float(value) < np.inf):
-                noun = "an integer" if kind is Integral else "a number"
-                raise ValueError(f"{name} must be 'auto' or {noun} from {least}, not {value!r}.")
-        check_scalar(self.tol, "tol", Real, min_val=0)
-        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
-        if not is_blank(self.missing_values):
-            check_scalar(self.missing_values, "missing_values", Real)
+    def _model(self) -> Model:
         dispersion = bool(self.fit_dispersion)
         ceiling = dispersion and self.alpha != 0 and bool(self.fit_ceiling)
         return Model(dispersion, ceiling, bool(self.zero_inflation), self.alpha)
@@ -403,10 +515,6 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.elbo_path_ = np.array(fit.elbo_path)
         self.elbo_, self.n_iter_ = fit.elbo_path[-1], len(fit.elbo_path)
         self.converged_ = fit.converged
-        self.count_columns_ = np.array(layout.counts)
-        self.count_names_ = self.get_feature_names_out()[layout.counts]
-        self.covariate_names_ = layout.row_design.term_names
-        self.cell_covariate_names_ = layout.cell_design.term_names
 
         self.intercept_, self.coef_, self.cell_coef_ = report.effects(
             layout, parameters.coef, parameters.cell_coef, layout.offset_centre
@@ -427,26 +535,89 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.components_, self.explained_variance_, self._projection = axes
         self.explained_variance_ratio_ = axes.variances / (axes.variances.sum() or 1)
 
-    def _read(self, reader: TableReader, sample_weight: ArrayLike | None = None) -> CountTable:
-        check_is_fitted(self, "q_")
-        names = getattr(self, "feature_names_in_", None)
-        if names is None or list(map(fold, names)) != list(map(fold, reader.labels or [])):
-            validate_data(self, reader.header, skip_check_array=True, reset=False)
-        weights = check_weights(sample_weight, reader.shape[0], "sample_weight")
-        table = self._layout.read(reader, weights, effective_n_jobs(self.n_jobs))
-        return replace(table, verbose=bool(self.verbose))
+    def _scores(self, table: CountTable) -> Array:
+        return solve_rows(table, self._parameters).mean @ self._projection
 
+    @single_threaded_blas()
     def _posterior(
         self, X: Table, sample_weight: ArrayLike | None = None
     ) -> tuple[CountTable, Rows, float]:
-        table = self._read(
-            TableReader(X, advice="If the column holds labels, name it in `covariates`."),
-            sample_weight,
-        )
-        with single_threaded_blas():
-            rows = solve_rows(table, self._parameters)
-            return table, rows, data_elbo(table, self._parameters, rows)[0]
+        _, table = self._read(X, sample_weight)
+        rows = solve_rows(table, self._parameters)
+        return table, rows, data_elbo(table, self._parameters, rows)[0]
 
     def _sampler(self, n_draws: int) -> GapSampler:
-        check_scalar(n_draws, "n_draws", Integral, min_val=1)
         return GapSampler(self._parameters, self._uncertainty, int(n_draws), self._seed)
+
+    def _learn_input(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Layout, CountTable]:
+        """Learn the columns' roles, and read the rows that have something to teach."""
+        lines = self._open(X, named_columns(self.covariates, self.cell_covariates, self.offset))
+        reader, weights = lines.reader, lines.weights(sample_weight, "sample_weight")
+        layout = Layout.learn(
+            reader,
+            weights,
+            covariates=self.covariates,
+            cell_covariates=self.cell_covariates,
+            offset=self.offset,
+            times=self.times,
+            intercept=bool(self.fit_intercept),
+            missing_value=np.nan if is_blank(self.missing_values) else float(self.missing_values),
+        )
+        validate_data(self, reader.header, skip_check_array=True)
+        whole = layout.read(reader, weights, effective_n_jobs(self.n_jobs))
+        table, _ = whole.informative()
+        warn_of_suspects(reader, layout, whole)
+        warn_of_empty_columns(reader, layout, table)
+
+        self.count_columns_, self.times_ = np.array(layout.counts), layout.times
+        self.count_names_ = super().get_feature_names_out()[layout.counts]
+        self.covariate_names_ = layout.row_design.term_names
+        self.cell_covariate_names_ = layout.cell_design.term_names
+        self.indicator_ = fit_indicator(reader, layout) if self.add_indicator else None
+        return layout, table
+
+    def _open(self, X: Table, obs: list[Any]) -> FilledLines:
+        advice = "If the column holds labels, name it in `covariates`."
+        reader = TableReader(X, layer=self.layer, obs=obs, advice=advice)
+        return FilledLines.find(reader, bool(named_columns(self.covariates, self.cell_covariates)))
+
+    def _read(
+        self, X: Table, weights: ArrayLike | None = None, name: str = "sample_weight"
+    ) -> tuple[FilledLines, CountTable]:
+        check_is_fitted(self)
+        lines = self._open(X, self._layout.obs_labels)
+        check_columns(self, self._layout, lines.reader)
+        n_threads = effective_n_jobs(self.n_jobs)
+        table = self._layout.read(lines.reader, lines.weights(weights, name), n_threads)
+        return lines, replace(table, verbose=bool(self.verbose))
+
+    def _read_to_sum(self, X: Table, weights: ArrayLike | None = None) -> CountTable:
+        """Read a table whose rows will be added up, so that each must be a site of its own."""
+        lines, table = self._read(X, weights, "weights")
+        lines.warn_of_unnamed_blanks()
+        warn_of_margins(lines.reader, self._layout, table)
+        return table
+
+    def _axis_names(self) -> Array:
+        return np.array([f"plnpcaimputer{k}" for k in range(self.q_)], dtype=object)
+
+    def _count_labels(self) -> Array:
+        labels = self._layout.labels
+        return self.count_names_ if labels is None else label_array(labels)[self.count_columns_]
+
+    def _by_row(self, lines: FilledLines, values: Array, columns: Array | None = None) -> Table:
+        """A result with a row for each row of X and, by default, a column for each of counts."""
+        columns = self._count_labels() if columns is None else columns
+        return labelled(output_library(self), lines.spread(values), columns, lines.whole.index)
+
+    def _by_column(self, values: Array, columns: Any) -> Table:
+        """A result with a row for each count column."""
+        index = self._count_labels().tolist()
+        return labelled(output_library(self), values, columns, index, index_name="column")
+
+    def _by_term(self, name: str, values: Array) -> Table:
+        """A result shaped as the coefficients of that name."""
+        if name.endswith("cell_coef"):
+            index = self.cell_covariate_names_
+            return labelled(output_library(self), values, [name], index, index_name="term")
+        return self._by_column(values, [name] if values.ndim == 1 else self.covariate_names_)

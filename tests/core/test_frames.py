@@ -37,7 +37,7 @@ def test_every_container_gives_the_same_numbers(container):
     reader = TableReader(CONTAINERS[container])
     assert_array_equal(reader.dense(), NUMBERS)
     assert_array_equal(reader.dense([2, 0]), NUMBERS[:, [2, 0]])
-    replaced = TableReader(reader.with_numbers([2, 3], np.array([[7.0, 1], [8, 0]])))
+    replaced = TableReader(reader.with_numbers([2, 3], np.array([[7.0, 1], [8, 0]]), ["d"]))
     assert_array_equal(replaced.dense(), [[1, 0, 7, 1], [4, 5, 8, 0]])
     assert_array_equal(reader.dense(), NUMBERS)
 

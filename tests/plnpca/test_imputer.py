@@ -27,6 +27,7 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Most values of X are not whole")  # as theirs are not
 @parametrize_with_checks([PLNPCAImputer(), PLNPCAImputer(1, **EXACT)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -203,7 +204,7 @@ def test_verbose_shows_progress_and_the_default_is_silent(capsys):
     "setting", [{"q": 0}, {"q": "best"}, {"q": 13}, {"alpha": -1}, {"tol": -1}, {"max_iter": 0}]
 )
 def test_a_bad_setting_is_named(setting):
-    with pytest.raises(ValueError, match=f"^{next(iter(setting))}"):
+    with pytest.raises(ValueError, match=f"^(The ')?{next(iter(setting))}"):
         PLNPCAImputer(**setting).fit(make_counts(random_state=0).data)
 
 

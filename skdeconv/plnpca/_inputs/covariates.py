@@ -1,6 +1,5 @@
 """Turns covariate columns into a design that has no units and no redundancy."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,11 +9,11 @@ import numpy as np
 
 from ..._core.frames import TableReader
 from ..._core.labels import fold, is_blank, tidy
+from ..._core.times import spells_number
 from ..._core.types import Array
 
 MAX_TERMS = 300
 _MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _CONSTANT = 1e-12  # a spread this small beside the mean is rounding error
 _COLLINEAR = 1e-10  # an eigenvalue of the correlation matrix this small is too
 
@@ -34,7 +33,7 @@ class Covariate:
     ) -> "Covariate":
         if not any(reader.holds_text(position) for position in positions):
             return cls(name, positions, None, 0)
-        levels = sorted(set(_read_text(reader, positions).flat), key=lambda x: (fold(x), x))
+        levels = sorted(set(_read_text(reader, positions)[0]), key=lambda x: (fold(x), x))
         if declared := reader.declared_levels(positions[0]):
             levels = list(dict.fromkeys([*map(_spell, declared), *levels]))
             return cls(name, positions, levels, int(intercept))
@@ -45,7 +44,7 @@ class Covariate:
                     f"Covariate {name!r} has both {one!r} and {other!r}. Spell them alike or, if "
                     "they are two levels, give the column a categorical dtype."
                 )
-        if len(levels) > 2 and all(map(_NUMBER.fullmatch, levels)):
+        if len(levels) > 2 and all(map(spells_number, levels)):
             if not all(float(level).is_integer() for level in levels):
                 return cls(name, positions, None, 0)
             raise ValueError(
@@ -64,17 +63,17 @@ class Covariate:
         """The covariate's terms, (n, len(positions), n_terms)."""
         if self.levels is None:
             return _read_numbers(reader, self.positions)[:, :, None]
-        text = _read_text(reader, self.positions)
+        text, found = _read_text(reader, self.positions)
         codes = {fold(level): code for code, level in enumerate(self.levels)}
         exact = {level: code for code, level in enumerate(self.levels)}
-        found = np.reshape([exact.get(t, codes.get(fold(t), -1)) for t in text.flat], text.shape)
-        for row, column in np.argwhere(found < 0)[:1]:
+        coded = np.array([exact.get(t, codes.get(fold(t), -1)) for t in text])[found]
+        for row, column in np.argwhere(coded < 0)[:1]:
             raise ValueError(
-                f"Covariate {self.name!r} has the level {text[row, column]!r} in "
+                f"Covariate {self.name!r} has the level {text[found[row, column]]!r} in "
                 f"{reader.entry_name(row, self.positions[column])}, which fit did not see. Its "
                 f"levels start {self.levels[:8]}."
             )
-        return found[:, :, None] == np.arange(self.n_baselines, len(self.levels))
+        return coded[:, :, None] == np.arange(self.n_baselines, len(self.levels))
 
 
 @dataclass(frozen=True)
@@ -149,10 +148,14 @@ def _read_numbers(reader: TableReader, positions: Sequence[int]) -> Array:
     return numbers
 
 
-def _read_text(reader: TableReader, positions: Sequence[int]) -> Array:
+def _read_text(reader: TableReader, positions: Sequence[int]) -> tuple[list[str], Array]:
+    """The distinct entries as text, and which of them each entry is."""
     values = np.column_stack([reader.values(position) for position in positions])
-    _refuse(reader, positions, np.vectorize(is_blank, otypes=[bool])(values), values)
-    return np.vectorize(_spell, otypes=[object])(values)
+    distinct: dict[Any, int] = {}
+    codes = [distinct.setdefault(value, len(distinct)) for value in values.flat]
+    found = np.reshape(codes, values.shape)
+    _refuse(reader, positions, np.array(list(map(is_blank, distinct)))[found], values)
+    return list(map(_spell, distinct)), found
 
 
 def _spell(level: Any) -> str:

@@ -1,5 +1,6 @@
 """Which columns of X are counts, covariates and offsets, and how they become a ``CountTable``."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.frames import TableReader
+from ..._core.times import read_times
 from ..._core.types import Array
 from .._model.counts import CountTable, average_offsets
 from .checks import check_cells
@@ -19,7 +21,10 @@ from .covariates import Covariate, Design
 class Layout:
     """What ``fit`` learnt about the columns of X."""
 
+    labels: list[Any] | None  # of all the columns
+    obs_labels: list[str]  # the columns of an AnnData's obs, whose positions follow
     counts: list[int]
+    times: Array | None  # (p,), in the order of ``counts``, with dates in years
     offsets: list[int]  # none, one, or one for each count column
     row_design: Design
     cell_design: Design
@@ -37,11 +42,13 @@ class Layout:
         covariates: Any,
         cell_covariates: Mapping[str, Any] | None,
         offset: Any,
+        times: Any,
         intercept: bool,
         missing_value: float,
     ) -> "Layout":
-        if not isinstance(cell_covariates or {}, Mapping):
-            raise TypeError("cell_covariates must map each name to a list of columns.")
+        for label, uses in Counter(map(str, reader.labels or [])).items():
+            if uses > 1:
+                raise ValueError(f"X has {uses} columns named {label!r}. Rename or merge them.")
         of_rows = _find(reader, covariates, "covariates")
         of_cells = {
             str(name): _find(reader, keys, f"cell_covariates[{name!r}]")
@@ -69,10 +76,13 @@ class Layout:
             learnt = [Covariate.learn(reader, name, found, intercept) for name, found in groups]
             return Design.learn(reader, learnt, width, weights, intercept)
 
-        names = reader.labels or [f"x{position}" for position in range(reader.shape[1])]
+        names = reader.all_labels if reader.labels else [f"x{j}" for j in range(reader.shape[1])]
         typical, centre = average_offsets(_read_offsets(reader, offsets), weights)
         return cls(
+            reader.labels,
+            reader.obs_labels,
             counts,
+            None if times is None else _read_column_times(reader, counts, times),
             offsets,
             design(((str(names[position]), [position]) for position in of_rows), 1),
             design(of_cells.items(), p),
@@ -103,21 +113,27 @@ class Layout:
         offsets -= self.offset_centre
         return replace(table, offsets=offsets)
 
-    def numeric_columns(self, reader: TableReader) -> list[int]:
-        """The columns that ``transform`` returns as floats: all, unless some hold text."""
+    def has_text(self, reader: TableReader) -> bool:
+        """Whether some of the table's own columns are covariates that are not numbers."""
         covariates = self.row_design.covariates + self.cell_design.covariates
         positions = (at for c in covariates if c.levels is not None for at in c.positions)
-        return (
-            self.counts if any(map(reader.holds_text, positions)) else list(range(reader.shape[1]))
-        )
+        return any(at < reader.shape[1] and reader.holds_text(at) for at in positions)
+
+
+def named_columns(covariates: Any, cell_covariates: Any, offset: Any = None) -> list[Any]:
+    """Every label or position that the three parameters hold."""
+    groups = covariates, offset, *(cell_covariates or {}).values()
+    return [key for keys in groups for key in _as_list(keys)]
+
+
+def _as_list(keys: Any) -> list[Any]:
+    if keys is None:
+        return []
+    return [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
 
 
 def _find(reader: TableReader, keys: Any, parameter: str) -> list[int]:
-    if keys is None:
-        return []
-    if isinstance(keys, str) or not isinstance(keys, Iterable):
-        keys = [keys]
-    keys = list(keys)
+    keys = _as_list(keys)
     labels = reader.labels or []
     if any(
         isinstance(k, np.ndarray | list)
@@ -133,3 +149,39 @@ def _find(reader: TableReader, keys: Any, parameter: str) -> list[int]:
 
 def _read_offsets(reader: TableReader, positions: list[int]) -> Array:
     return reader.dense(positions) if positions else np.zeros((reader.shape[0], 1))
+
+
+def _read_column_times(reader: TableReader, counts: list[int], times: Any) -> Array:
+    if isinstance(times, str):
+        if reader.labels is None:
+            raise ValueError(
+                "times='columns' needs a table with column labels. For an array, pass the times "
+                "themselves, such as times=range(2010, 2020)."
+            )
+        times = _varying_level([reader.labels[j] for j in counts])
+        _refuse_renamed_repeats(times)
+    elif len(times) != len(counts):
+        raise ValueError(
+            f"times has {len(times)} entries, but needs one for each of the {len(counts)} count "
+            "columns, which are all those not named as covariates or offsets."
+        )
+    return read_times(times, lambda j: reader.column_name(counts[j]))
+
+
+def _varying_level(labels: list[Any]) -> list[Any]:
+    """The years of labels such as ("count", 1984), which a pivot makes."""
+    if not all(isinstance(label, tuple) for label in labels):
+        return labels
+    varying = [level for level in zip(*labels, strict=True) if len(set(level)) > 1]
+    return list(varying[0]) if len(varying) == 1 else labels
+
+
+def _refuse_renamed_repeats(labels: list[Any]) -> None:
+    """pandas reads a second "1984" in a header as "1984.1", which would pass for a time."""
+    dotted = [label for label in labels if isinstance(label, str) and "." in label]
+    repeats = [label for label in dotted if re.fullmatch(r"\d+\.1", label) and label[:-2] in labels]
+    if repeats and repeats == dotted:
+        raise ValueError(
+            f"Column {repeats[0]!r} seems to repeat the time of column {repeats[0][:-2]!r}. Merge "
+            "the two or, if it is a time of its own, pass the times as numbers."
+        )

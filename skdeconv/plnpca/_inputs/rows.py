@@ -1,0 +1,77 @@
+"""Which rows of X are sites or samples, and which are a spreadsheet's blank lines."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._core.frames import TableReader, obs_column, row_index
+from ..._core.labels import is_blank, label_array
+from ..._core.messages import warn
+from ..._core.types import Array
+from .checks import check_weights
+
+
+@dataclass(frozen=True)
+class FilledLines:
+    """A table without its blank lines, which count for nothing and are NaN in every result.
+
+    A blank line of a DataFrame has no entry and no label. A row with a label is a site that was
+    never visited, and so is an empty row of an array.
+    """
+
+    whole: TableReader
+    reader: TableReader  # of the rows that are kept
+    kept: Array  # (n,) booleans
+
+    @classmethod
+    def find(cls, whole: TableReader, has_covariates: bool) -> "FilledLines":
+        kept = np.ones(whole.shape[0], bool)
+        if whole.is_frame and whole.has_row_names:
+            kept = ~whole.blank_rows(_unlabelled(whole.index))
+        elif whole.is_frame and has_covariates:  # a site has those even if it has no name
+            kept = ~whole.blank_rows()
+        return cls(whole, whole if kept.all() or not kept.any() else whole.take(kept), kept)
+
+    def weights(self, weights: ArrayLike | None, name: str) -> Array:
+        """The checked weights of the rows that are kept."""
+        weights = obs_column(self.whole.source, weights, name)
+        theirs, ours = row_index(weights), self.whole.index
+        is_labelled = theirs is not None and ours is not None
+        if is_labelled and not theirs.equals(ours) and set(theirs) == set(ours):
+            raise ValueError(
+                f"{name} has the row labels of X in another order. Pass {name}.loc[X.index], or "
+                f"{name}.to_numpy() if its order is right."
+            )
+        if weights is not None and np.shape(np.asarray(weights)) == self.kept.shape:
+            weights = np.asarray(weights)[self.kept]
+        return check_weights(weights, self.reader.shape[0], name)
+
+    def spread(self, values: Array, axis: int = 0) -> Array:
+        """A result for the rows that are kept, with NaN put in for the blank lines."""
+        if self.reader is self.whole:
+            return values
+        places = np.flatnonzero(~self.kept)
+        return np.insert(values, places - np.arange(len(places)), np.nan, axis)
+
+    def warn_of_unnamed_blanks(self) -> None:
+        """Without row labels, empty rows at the end may be sites or blank lines."""
+        reader = self.reader
+        n = reader.shape[0]
+        if not reader.is_frame or reader.has_row_names or n < 3:
+            return
+        if reader.blank_rows(np.arange(n) >= n - 2).sum() < 2:
+            return
+        empty = reader.blank_rows()
+        if empty[empty.argmax() :].all():
+            warn(
+                f"X ends in {empty.sum()} empty rows, which are filled as sites that were never "
+                "visited and so add to every total. If they are blank lines, drop them. If they "
+                "are sites, give the rows their names as an index."
+            )
+
+
+def _unlabelled(index: Any) -> Array:
+    levels = (label_array(index.get_level_values(k)) for k in range(index.nlevels))
+    return np.all([list(map(is_blank, labels)) for labels in levels], axis=0)

@@ -1,0 +1,135 @@
+"""Warns of tables that can be fitted, but would give wrong totals because of what they hold."""
+
+import re
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..._core.frames import TableReader
+from ..._core.messages import listing, warn
+from ..._core.types import Array
+from .._model.counts import CountTable
+from .layout import Layout
+
+# A large table is judged on this many of its rows or columns, so the checks cost little.
+_FEW, _MANY = 32, 2000
+_TOTAL_LABEL = re.compile(r"\b(sub)?totals?\b|\bsum\b|^all$", re.IGNORECASE)
+_LEAST_PARTS = 3  # fewer lines add up to another one by chance, or in toy tables
+_CHANCE = 1e-4  # that a clean table is named
+_MOSTLY = 2 / 3  # the means of two visits are fractions half of the time, and do little harm
+_CLEAR_MISFIT = 4  # standard errors
+_NEARLY_HALF = 0.45  # a margin is half of its table's sum
+_MARGIN = (
+    "In X, {} seems to hold the totals of other counts, which would then be counted twice. Drop "
+    "it, and any other totals."
+)
+
+
+def warn_of_empty_columns(reader: TableReader, layout: Layout, table: CountTable) -> None:
+    """With times, a column without counts is a time between others, and needs no warning."""
+    empty = [layout.counts[j] for j in np.flatnonzero(table.observed_weight == 0)]
+    if empty and layout.times is None:
+        warn(
+            f"No count was observed in column {listing([reader.all_labels[j] for j in empty])}. "
+            "Such a column is filled as an average of the other columns. If the columns are "
+            "times, set `times` to fill it from its neighbours."
+        )
+
+
+def warn_of_margins(reader: TableReader, layout: Layout, table: CountTable) -> None:
+    """Look for a row and for a column of totals."""
+    n, p = table.shape
+    if (row := _find_margin(_part(table, n, _FEW)[0], reader.index)) is not None:
+        warn(_MARGIN.format(reader.row_name(row)))
+    labels = [reader.all_labels[j] for j in layout.counts]
+    if (column := _find_margin(_part(table, _FEW, p)[0].T, labels)) is not None:
+        warn(_MARGIN.format(reader.column_name(layout.counts[column])))
+
+
+def warn_of_suspects(reader: TableReader, layout: Layout, table: CountTable) -> None:
+    """Look for margins, values that are no counts, and effort that was not logged."""
+    warn_of_margins(reader, layout, table)
+    values, offsets = _part(table, _MANY, _FEW)
+    positive = values[values > 0]
+    fractions = positive[~np.isclose(positive, positive.round(), rtol=0, atol=1e-6)]
+    if len(fractions) > _MOSTLY * len(positive):
+        warn(
+            f"Most values of X are not whole numbers, such as {fractions[0]:.4g}. The model's "
+            "noise is that of counts, so densities, rates and normalised or logged values get "
+            "wrong fills and intervals. Pass the raw counts, with the log of the area or effort "
+            "as `offset`."
+        )
+    if layout.offsets and _follows_offsets_unlogged(
+        values, (offsets + layout.offset_centre).round(9)
+    ):
+        warn(
+            f"The offset in {reader.column_name(layout.offsets[0])} looks like the effort itself: "
+            "the counts do not grow as its exponential. Give the natural log of the effort."
+        )
+
+
+def _part(table: CountTable, n_rows: int, n_columns: int) -> tuple[Array, Array]:
+    """The counts and offsets of at most so many evenly spaced rows and columns."""
+    n, p = table.shape
+    where = np.s_[:: -(-n // n_rows), :: -(-p // n_columns)]
+    counts = table.counts[where]
+    counts = np.array(counts.toarray() if sparse.issparse(counts) else counts, float)
+    counts[counts == table.missing_value] = np.nan
+    return counts, np.broadcast_to(table.offsets, (n, p))[where]
+
+
+def _find_margin(lines: Array, labels: Any) -> int | None:
+    """The first of some rows or columns that holds the totals of others."""
+    sizes = np.nansum(lines, axis=1)
+    last, largest = len(lines) - 1, int(sizes.argmax())
+    # A margin that is rounded, or older than the table's last edit, is known by its label.
+    label = "" if labels is None else str(labels[largest]).replace("_", " ")
+    if last > 1 and sizes[largest] > _NEARLY_HALF * sizes.sum() and _TOTAL_LABEL.search(label):
+        return largest
+    return min([*_sums_of_others(lines), *(last - _sums_of_others(lines[::-1]))], default=None)
+
+
+def _sums_of_others(lines: Array) -> Array:
+    """The lines that equal the sum of all the others, or of a run just before them."""
+    values = np.nan_to_num(lines)
+    # A count of size v equals a given sum with a chance of about 1 / v.
+    evidence = np.log(np.maximum(values, 1))
+    enough = np.log(len(lines) / _CHANCE)
+    sizes = values.sum(axis=1)
+    before = np.concatenate([[0], sizes.cumsum()])
+    starts = np.searchsorted(before, before[:-1] - sizes * (1 + 1e-9))
+    ends_run = np.isclose(before[:-1] - before[starts], sizes, rtol=1e-9)
+    ends_run &= np.arange(len(lines)) - starts >= _LEAST_PARTS
+    is_half = (np.isclose(2 * values, values.sum(axis=0), rtol=1e-9) | np.isnan(lines)).all(axis=1)
+
+    found = []
+    for line in np.flatnonzero((ends_run | is_half) & (evidence.sum(axis=1) > enough)):
+        parts = np.delete(values, line, axis=0) if is_half[line] else values[starts[line] : line]
+        agrees = np.isclose(parts.sum(axis=0), values[line], rtol=1e-9) | np.isnan(lines[line])
+        if agrees.all() and evidence[line] @ ((parts > 0).sum(axis=0) >= _LEAST_PARTS) > enough:
+            found.append(line)
+    return np.array(found, int)
+
+
+def _follows_offsets_unlogged(counts: Array, offsets: Array) -> bool:
+    """Whether counts rise with their offsets as they would with effort, not with log effort."""
+    seen = ~np.isnan(counts) & np.isfinite(offsets)
+    counts, offsets = np.where(seen, counts, 0), np.where(seen, offsets, 0)
+    if (offsets < 0).any() or (counts[offsets == 0] > 0).any():
+        return False
+    n_seen = np.maximum(seen.sum(axis=0), 1)
+    centred = (offsets - offsets.sum(axis=0) / n_seen) * seen * counts.any(axis=0)
+
+    def rise(values: Array) -> Array:
+        """Each row's part in how much values grow with the offset, relative to their mean."""
+        means = values.sum(axis=0) / n_seen
+        return (values / np.where(means > 0, means, 1) * centred).sum(axis=1)
+
+    observed, if_unlogged, if_logged = rise(counts), rise(offsets), rise(np.exp(offsets) * seen)
+    error = np.linalg.norm(observed - if_unlogged)
+    misfit, excess = abs((observed - if_logged).sum()), abs((observed - if_unlogged).sum())
+    if misfit <= max(_CLEAR_MISFIT * error, 2 * excess):
+        return False
+    # Counts may also follow a logged effort loosely, but logs are not whole numbers.
+    return bool((offsets % 1 == 0).all() or excess < if_unlogged.sum() / 2)

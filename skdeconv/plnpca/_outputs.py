@@ -1,0 +1,76 @@
+"""Puts the imputer's results back into the user's own kind of table."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.impute import MissingIndicator
+
+from .._core.frames import TableReader
+from .._core.types import Array, Table
+from ._inputs.layout import Layout
+from ._inputs.rows import FilledLines
+
+
+def filled_table(
+    lines: FilledLines, layout: Layout, fills: Iterable[tuple[Array, Array, Array]], whole: bool
+) -> Table:
+    """A copy of X, or of its count columns alone, with the (rows, columns, values) of ``fills``.
+
+    It is an array or a sparse matrix, unless it has text covariates to keep.
+    """
+    reader = lines.whole
+    has_text = whole and layout.has_text(reader)
+    positions = range(reader.shape[1]) if whole and not has_text else layout.counts
+    numbers = reader.numbers(positions)
+    filled = numbers.astype(np.float32 if numbers.dtype == np.float32 else float, copy=True)
+    if sparse.issparse(filled):
+        filled = filled.tocsr()
+        filled.sum_duplicates()
+    row_of, column_of = np.flatnonzero(lines.kept), np.searchsorted(positions, layout.counts)
+    for rows, columns, values in fills:
+        filled[row_of[rows], column_of[columns]] = values
+    if has_text:
+        return reader.with_numbers(layout.counts, filled)
+    return filled.asformat(reader.sparse_format) if reader.sparse_format else _dense(filled)
+
+
+def fit_indicator(reader: TableReader, layout: Layout) -> MissingIndicator:
+    """An indicator that knows which count columns have gaps, and what to call their flags."""
+    has_gaps = np.ravel(_gap_flags(reader, layout.counts, layout).sum(axis=0)) > 0
+    pattern = np.zeros((1, reader.shape[1]))
+    pattern[0, np.compress(has_gaps, layout.counts)] = np.nan
+    return MissingIndicator(error_on_new=False).fit(pattern)
+
+
+def with_indicators(
+    table: Table, reader: TableReader, layout: Layout, indicator: MissingIndicator | None
+) -> Table:
+    """``table`` with the indicator's columns of ones and zeros on its right."""
+    if indicator is None or not len(indicator.features_):
+        return table
+    flags = _gap_flags(reader, indicator.features_, layout)
+    if sparse.issparse(table):
+        return sparse.hstack([table, flags], table.format, table.dtype)
+    flags = _dense(flags).astype(float)
+    if isinstance(table, np.ndarray):
+        return np.hstack([table, flags], dtype=table.dtype)
+    names = indicator.get_feature_names_out(list(map(str, reader.all_labels)))
+    added = range(table.shape[1], table.shape[1] + len(names))
+    return TableReader(table).with_numbers(added, flags, names)
+
+
+def _gap_flags(reader: TableReader, positions: Any, layout: Layout) -> Any:
+    """Where some columns have gaps, as booleans that are sparse if the table is."""
+    counts = reader.numbers(positions)
+    if not sparse.issparse(counts):
+        return np.isnan(counts) | (counts == layout.missing_value)
+    flags = counts.copy()
+    flags.data = np.isnan(flags.data) | (flags.data == layout.missing_value)
+    flags.eliminate_zeros()
+    return flags
+
+
+def _dense(values: Any) -> Array:
+    return values.toarray() if sparse.issparse(values) else values

@@ -1,6 +1,6 @@
 """Count imputation and cell-type deconvolution as scikit-learn estimators."""
 
-from . import datasets, metrics, plotting
+from . import datasets, metrics, plotting, trends
 from .convolution import (
     ConvolutionDeconvolver,
     Reference,
@@ -31,4 +31,5 @@ __all__ = [
     "metrics",
     "miss_plnpca",
     "plotting",
+    "trends",
 ]

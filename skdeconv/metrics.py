@@ -9,9 +9,13 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import check_random_state
 
 from ._core.frames import TableReader
+from ._core.labels import unlabelled
 from ._core.types import Array, Table
+from ._core.validation import LEVEL, check_parameters
 
 __all__ = ["HiddenCellScorer", "poisson_deviance"]
+
+_LEAST_IMPUTED = 1e-3
 
 
 def poisson_deviance(counts: Array, imputed: Array) -> float:
@@ -34,7 +38,7 @@ def poisson_deviance(counts: Array, imputed: Array) -> float:
     >>> poisson_deviance([0, 4], [1, 4])
     1.0
     """
-    return float(mean_poisson_deviance(counts, np.maximum(imputed, 1e-3)))
+    return float(mean_poisson_deviance(counts, np.maximum(imputed, _LEAST_IMPUTED)))
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,38 @@ class HiddenCellScorer:
     metric: Callable[[Array, Array], float] = poisson_deviance
     random_state: int = 0
 
+    def __post_init__(self) -> None:
+        constraints: dict[str, list[Any]] = {
+            "fraction": [LEVEL],
+            "columns": ["array-like", None],
+            "metric": [callable],
+            "random_state": ["random_state"],
+        }
+        check_parameters(constraints, vars(self), type(self).__name__)
+
     def __call__(self, estimator: Any, X: Table, y: object = None) -> float:
-        """Score a fitted imputer, or a Pipeline that ends in one, on the rows of ``X``."""
-        if not 0 < self.fraction < 1:
-            raise ValueError(f"fraction must lie between 0 and 1, not {self.fraction!r}.")
-        reader = TableReader(X)
-        imputer = estimator[-1] if hasattr(estimator, "steps") else estimator
+        """Score an imputer on some rows.
+
+        Parameters
+        ----------
+        estimator : imputer, or Pipeline that ends in one
+            Already fitted. Its ``output`` and ``add_indicator`` do not change the score.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            Minus the error on the hidden cells, so that higher is better.
+        """
+        steps = (
+            [step for _, step in estimator.steps] if hasattr(estimator, "steps") else [estimator]
+        )
+        imputer = unlabelled(steps[-1])
+        if hasattr(imputer, "output"):
+            imputer.output = "table"
+        reader = TableReader(X, layer=getattr(imputer, "layer", None))
         positions = self._positions(reader, imputer)
         counts, gap = reader.dense(positions), getattr(imputer, "missing_values", np.nan)
         gap = gap if isinstance(gap, int | float | np.number) else np.nan
@@ -91,11 +121,14 @@ class HiddenCellScorer:
 
         truth = counts.flat[hidden]
         counts.flat[hidden] = gap
-        filled = TableReader(estimator.transform(reader.with_numbers(positions, counts)))
-        if filled.shape != reader.shape:
+        masked = reader.with_numbers(positions, counts)
+        masked = estimator[:-1].transform(masked) if steps[1:] else masked
+        filled = TableReader(imputer.transform(masked))
+        n_flags = len(getattr(getattr(imputer, "indicator_", None), "features_", ()))
+        if filled.shape[1] - n_flags != reader.shape[1]:
             raise ValueError(
-                f"The imputer turned a table of shape {reader.shape} into one of {filled.shape}. "
-                "Set keep_empty_features=True and add_indicator=False on it."
+                f"The imputer turned {reader.shape[1]} columns into {filled.shape[1] - n_flags}. "
+                "Set keep_empty_features=True on it."
             )
         return -self.metric(truth, filled.dense(positions).flat[hidden])
 

@@ -38,3 +38,22 @@ def test_leaves_covariates_alone():
     X = pd.DataFrame(data, columns=list("abcdx")).assign(kind=["u", "v"] * 20)
     imputer = PLNPCAImputer(1, covariates=["x", "kind"]).fit(X)
     assert HiddenCellScorer()(imputer, X) == HiddenCellScorer(columns=list("abcd"))(imputer, X)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"output": "latent"}, {"output": "counts", "add_indicator": True}]
+)
+def test_what_transform_returns_does_not_change_the_score(settings):
+    X = make_counts(40, 4, n_covariates=1, random_state=0).data
+    plain, other = (PLNPCAImputer(1, covariates=4, **more).fit(X) for more in ({}, settings))
+    assert HiddenCellScorer()(make_pipeline(other), X) == HiddenCellScorer()(plain, X)
+    assert other.output == settings["output"]
+
+
+def test_an_imputer_that_drops_a_column_is_refused():
+    X = np.array([[np.nan, 1, 2], [np.nan, 3, 4]])
+    with (
+        pytest.warns(UserWarning, match="Skipping"),
+        pytest.raises(ValueError, match="3 columns into 2"),
+    ):
+        HiddenCellScorer()(SimpleImputer(add_indicator=True).fit(X), X)

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,13 @@ def output_library(estimator: Any) -> str:
     """What ``set_output``, or else the global setting, asks for: default, pandas or polars."""
     own = getattr(estimator, "_sklearn_output_config", {})
     return own.get("transform", get_config()["transform_output"])
+
+
+def unlabelled(estimator: Any) -> Any:
+    """A twin of a fitted estimator that returns arrays, whatever ``set_output`` says."""
+    twin = copy(estimator)
+    twin._sklearn_output_config = {"transform": "default"}
+    return twin
 
 
 def labelled(

@@ -5,14 +5,25 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Bunch, check_random_state, check_scalar
+from sklearn.utils import Bunch, check_random_state
 
+from .._core.validation import FLAG, NON_NEGATIVE, POSITIVE, POSITIVE_INTEGER, Interval, validated
 from ..convolution import Reference
 from ..convolution._model.covariance import require_room_for_full
 
 _N_FACTORS = 3
 
 
+@validated(
+    n_samples=[POSITIVE_INTEGER],
+    n_genes=[POSITIVE_INTEGER],
+    n_types=[Interval(Integral, 2, None, closed="left")],
+    n_cells=[POSITIVE_INTEGER],
+    correlation=[Interval(Real, 0, 1, closed="left")],
+    variation=[POSITIVE],
+    platform_noise=[NON_NEGATIVE],
+    concentration=[POSITIVE],
+)
 def make_convolution(
     n_samples: int = 20,
     n_genes: int = 100,
@@ -58,13 +69,6 @@ def make_convolution(
     >>> data.bulk.shape, data.proportions.shape
     ((5, 40), (5, 3))
     """
-    for name, size in [("n_samples", n_samples), ("n_genes", n_genes), ("n_cells", n_cells)]:
-        check_scalar(size, name, Integral, min_val=1)
-    check_scalar(n_types, "n_types", Integral, min_val=2)
-    check_scalar(correlation, "correlation", Real, min_val=0, max_val=1, include_boundaries="left")
-    check_scalar(platform_noise, "platform_noise", Real, min_val=0)
-    for name, value in [("variation", variation), ("concentration", concentration)]:
-        check_scalar(value, name, Real, min_val=0, include_boundaries="neither")
     if correlation:
         require_room_for_full(n_types, n_genes, "Lower n_genes, or set correlation=0.")
     random = check_random_state(random_state)
@@ -95,6 +99,7 @@ def make_convolution(
     )
 
 
+@validated(as_frame=[FLAG])
 def load_pbmc(*, as_frame: bool = False) -> Bunch:
     """Load labelled blood cells (10x UMI counts) and three bulk PBMC samples (TPM).
 

@@ -1,12 +1,26 @@
 """Count tables: a simulator with a known truth, and the oaks data."""
 
 from importlib.resources import files
+from numbers import Integral, Real
 
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.utils import Bunch, check_random_state
 
+from .._core.validation import FLAG, NON_NEGATIVE, POSITIVE, POSITIVE_INTEGER, Interval, validated
 
+
+@validated(
+    n_rows=[POSITIVE_INTEGER],
+    n_columns=[POSITIVE_INTEGER],
+    q=[POSITIVE_INTEGER],
+    n_covariates=[Interval(Integral, 0, None, closed="left")],
+    dispersion=[Interval(Real, 0, np.inf, closed="right")],
+    presence=[Interval(Real, 0, 1, closed="right")],
+    missing=[Interval(Real, 0, 1, closed="both")],
+    mean_count=[POSITIVE],
+    latent_scale=[NON_NEGATIVE],
+)
 def make_counts(
     n_rows: int = 100,
     n_columns: int = 12,
@@ -84,6 +98,7 @@ def make_counts(
     )
 
 
+@validated(as_frame=[FLAG])
 def load_oaks(*, as_frame: bool = False) -> Bunch:
     """Load read counts of 114 microbial taxa on 116 oak leaves (Jakuschkin et al., 2016).
 
@@ -106,8 +121,8 @@ def load_oaks(*, as_frame: bool = False) -> Bunch:
     (116, 114)
     """
     folder = files("skdeconv.datasets") / "data"
-    cells = np.loadtxt((folder / "oaks.csv").read_text().splitlines(), dtype=str, delimiter=",")
-    names, taxa, body = cells[0, :3].tolist(), cells[0, 5:].tolist(), cells[1:]
+    fields = np.loadtxt((folder / "oaks.csv").read_text().splitlines(), dtype=str, delimiter=",")
+    names, taxa, body = fields[0, :3].tolist(), fields[0, 5:].tolist(), fields[1:]
     covariates = body[:, :3].astype(object)
     covariates[:, 1] = body[:, 1].astype(float)
     reads = body[:, [3 if taxon.startswith("b_") else 4 for taxon in taxa]].astype(float)
@@ -117,7 +132,7 @@ def load_oaks(*, as_frame: bool = False) -> Bunch:
         covariates=covariates,
         taxa=taxa,
         covariate_names=names,
-        DESCR=(folder / "oaks_NOTICE.txt").read_text(),
+        DESCR=(folder / "oaks_NOTICE.txt").read_text(encoding="utf-8"),
     )
     if as_frame:
         import pandas as pd

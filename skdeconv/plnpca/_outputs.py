@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.impute import MissingIndicator
 
 from .._core.frames import TableReader
+from .._core.labels import labelled
 from .._core.types import Array, Table
 from ._inputs.layout import Layout
 from ._inputs.rows import FilledLines
@@ -59,6 +61,21 @@ def with_indicators(
     names = indicator.get_feature_names_out(list(map(str, reader.all_labels)))
     added = range(table.shape[1], table.shape[1] + len(names))
     return TableReader(table).with_numbers(added, flags, names)
+
+
+def for_set_output(table: Table, library: str, index: Any) -> Table:
+    """Do what scikit-learn's wrapper cannot: keep an AnnData's row labels and a frame's dtypes."""
+    if isinstance(table, np.ndarray):
+        return labelled(library, table, index=index) if library == "pandas" else table
+    if sparse.issparse(table) or library in ("default", type(table).__module__.split(".")[0]):
+        return table
+    return labelled(
+        library,
+        {
+            str(column.name): column.to_list()
+            for column in nw.from_native(table, eager_only=True).iter_columns()
+        },
+    )
 
 
 def _gap_flags(reader: TableReader, positions: Any, layout: Layout) -> Any:

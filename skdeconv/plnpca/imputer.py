@@ -41,7 +41,7 @@ from ._inputs.suspects import warn_of_empty_columns, warn_of_margins, warn_of_su
 from ._model.counts import CountTable
 from ._model.elbo import bic_penalty, data_elbo
 from ._model.parameters import Model, Rows
-from ._outputs import filled_table, fit_indicator, with_indicators
+from ._outputs import filled_table, fit_indicator, for_set_output, with_indicators
 from ._solver.rounds import Fit, Settings, maximize, start_fit
 from ._solver.row_posteriors import solve_rows
 from .rank import search_rank
@@ -157,7 +157,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "q": [POSITIVE_INTEGER, StrOptions({"auto"})],
         "times": [StrOptions({"columns"}), "array-like", None],
+        "covariates": "no_validation",  # a label can be anything, so X decides
         "cell_covariates": [Mapping, None],
+        "offset": "no_validation",
         "fit_intercept": [FLAG],
         "fit_dispersion": [FLAG],
         "fit_ceiling": [FLAG],
@@ -269,10 +271,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             fills = gap_means(table, self._parameters)
             result = filled_table(lines, self._layout, fills, whole=self.output == "table")
         result = with_indicators(result, lines.whole, self._layout, self.indicator_)
-        if isinstance(result, np.ndarray) and output_library(self) == "pandas":
-            # scikit-learn names the columns, but would not find the row labels of an AnnData.
-            return labelled("pandas", result, index=lines.whole.index)
-        return result
+        return for_set_output(result, output_library(self), lines.whole.index)
 
     @single_threaded_blas()
     def expected_counts(self, X: Table) -> Table:

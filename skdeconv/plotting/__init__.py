@@ -6,6 +6,7 @@ Make one with ``from_estimator``, or from arrays and then ``plot``. Drawing need
 from ._bulk import ProportionsDisplay, TruthDisplay
 from ._counts import BiplotDisplay, ImputationDisplay, TotalsDisplay
 from ._fit import ElboPathDisplay, RankCurveDisplay
+from ._trend import TrendDisplay
 
 __all__ = [
     "BiplotDisplay",
@@ -14,5 +15,6 @@ __all__ = [
     "ProportionsDisplay",
     "RankCurveDisplay",
     "TotalsDisplay",
+    "TrendDisplay",
     "TruthDisplay",
 ]

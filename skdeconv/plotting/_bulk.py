@@ -1,18 +1,22 @@
 """Pictures of estimated cell-type proportions."""
 
 from dataclasses import dataclass
+from math import ceil, sqrt
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core.frames import row_index
+from .._core.labels import unlabelled
 from .._core.types import Array, Table
 from ..convolution import ConvolutionDeconvolver
-from ..convolution._inputs.expression import read_expression, row_names
+from ..convolution._inputs.expression import read_expression
 from ..convolution.scoring import read_proportions
 from ._display import COLORS, GREY, Axes, Display, label_ticks, point_styles, side_legend
 
 _HATCHES = ["", "///", "...", "xxx"]  # for more types than colours
+_PANEL_INCHES = 2.2
 
 
 @dataclass(eq=False)
@@ -36,11 +40,23 @@ class ProportionsDisplay(Display):
 
     @classmethod
     def from_estimator(cls, model: ConvolutionDeconvolver, X: Table, *, ax: Axes = None) -> Self:
-        """Draw ``model.predict(X)``."""
-        return cls(model.predict(X), model.cell_types_, row_names(X)).plot(ax)
+        """Draw ``model.predict(X)``.
+
+        Parameters
+        ----------
+        model : ConvolutionDeconvolver
+            Already fitted.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n_samples, n_genes)
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        ProportionsDisplay
+        """
+        return cls(unlabelled(model).predict(X), model.cell_types_, row_index(X)).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        shares = np.transpose(self.proportions)
+        shares = np.asarray(self.proportions, float).T
         x, bottoms = np.arange(shares.shape[1]), shares.cumsum(axis=0) - shares
         for j, name in enumerate(np.asarray(self.cell_types).astype(str)):
             lap, color = divmod(j, len(COLORS))
@@ -63,6 +79,13 @@ class TruthDisplay(Display):
     interval : pair of ndarray of shape (n_samples, n_types), optional
         The lower and upper bounds.
     level : float, default=0.95
+    panels : bool, default=False
+        Whether each type gets a panel of its own, with its Pearson correlation r.
+
+    Attributes
+    ----------
+    axes_ : list of matplotlib Axes
+        With ``panels``, those of the types. They lie within ``ax_``, which is hidden.
 
     Examples
     --------
@@ -77,6 +100,7 @@ class TruthDisplay(Display):
     cell_types: ArrayLike
     interval: tuple[Array, Array] | None = None
     level: float = 0.95
+    panels: bool = False
 
     @classmethod
     def from_estimator(
@@ -86,23 +110,89 @@ class TruthDisplay(Display):
         y: Table,
         *,
         level: float = 0.95,
+        panels: bool = False,
         ax: Axes = None,
     ) -> Self:
-        """Draw the samples ``X`` against their proportions ``y``, which is read as by ``score``."""
+        """Draw the estimates for some samples against their known proportions.
+
+        Parameters
+        ----------
+        model : ConvolutionDeconvolver
+            Already fitted.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n_samples, n_genes)
+        y : array-like of shape (n_samples, n_types)
+            The true proportions, which are read as by ``score``.
+        level, panels
+            As for the class.
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        TruthDisplay
+        """
+        model = unlabelled(model)
         estimates, interval = model.predict(X), model.predict_interval(X, level)
         truth = read_proportions(y, read_expression(X), model.cell_types_)
-        return cls(truth, estimates, model.cell_types_, interval, level).plot(ax)
+        return cls(truth, estimates, model.cell_types_, interval, level, panels).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        truth, estimates = np.asarray(self.truth), np.asarray(self.estimates)
         names, label = np.asarray(self.cell_types).astype(str), "Estimate"
-        ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1, zorder=0)
-        for j, style in enumerate(point_styles(len(names))):
-            ax.scatter(truth[:, j], estimates[:, j], s=18, label=names[j], zorder=3, **style)
-            if self.interval is not None:
-                lower, upper = (bound[:, j] for bound in self.interval)
-                ax.vlines(truth[:, j], lower, upper, color=style["color"], alpha=0.5, linewidth=1)
-                label = f"Estimate and {100 * self.level:g}% interval"
-        limits = 0, max(ax.get_xlim()[1], ax.get_ylim()[1])
-        ax.set(xlabel="True proportion", ylabel=label, xlim=limits, ylim=limits)
-        side_legend(ax)
+        if self.interval is not None:
+            label = f"Estimate and {100 * self.level:g}% interval"
+        if self.panels:
+            self._draw_panels(ax, names)
+        else:
+            for j, style in enumerate(point_styles(len(names))):
+                self._draw_type(ax, j, names[j], style)
+            _square_up(ax)
+            side_legend(ax)
+        ax.set(xlabel="True proportion", ylabel=label)
+
+    def _draw_panels(self, ax: Axes, names: Array) -> None:
+        # The outer axes keep only the two labels, which all panels share.
+        ax.set(frame_on=False, xticks=[], yticks=[])
+        ax.xaxis.labelpad, ax.yaxis.labelpad = 20, 30
+        (n_rows, n_columns), self.axes_ = self._grid(), []
+        for j, name in enumerate(names):
+            row, column = divmod(j, n_columns)
+            # Beside each panel is room for its neighbour's ticks, and above it for its title.
+            width, height = 1 / (n_columns - 0.3), 1 / (n_rows - 0.15)
+            corner = column * width, (n_rows - 1 - row) * height
+            panel = ax.inset_axes([*corner, 0.7 * width, 0.62 * height])
+            truth, estimates = self._draw_type(panel, j, name, point_styles(1)[0])
+            _square_up(panel)
+            panel.set_title(f"{name}\nr = {_correlation(truth, estimates):.2f}", fontsize="small")
+            panel.tick_params(labelsize="x-small")
+            panel.locator_params(nbins=3)
+            panel.spines[["top", "right"]].set_visible(False)
+            self.axes_.append(panel)
+
+    def _draw_type(self, ax: Axes, j: int, name: str, style: dict[str, str]) -> tuple[Array, Array]:
+        truth, estimates = np.asarray(self.truth)[:, j], np.asarray(self.estimates)[:, j]
+        ax.scatter(truth, estimates, s=18, label=name, zorder=3, **style)
+        if self.interval is not None:
+            lower, upper = (np.asarray(bound)[:, j] for bound in self.interval)
+            ax.vlines(truth, lower, upper, color=style["color"], alpha=0.5, linewidth=1)
+        return truth, estimates
+
+    def _grid(self) -> tuple[int, int]:
+        n_types = np.size(self.cell_types)
+        n_columns = n_types if n_types <= 3 else ceil(sqrt(n_types))
+        return ceil(n_types / n_columns), n_columns
+
+    def _figure_size(self) -> tuple[float, float] | None:
+        n_rows, n_columns = self._grid()
+        return (n_columns * _PANEL_INCHES, n_rows * _PANEL_INCHES + 0.5) if self.panels else None
+
+
+def _square_up(ax: Axes) -> None:
+    """Give both axes one range from zero, and draw the line on which an estimate is right."""
+    limits = 0, max(ax.get_xlim()[1], ax.get_ylim()[1])
+    ax.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1, zorder=0)
+    ax.set(xlim=limits, ylim=limits)
+
+
+def _correlation(truth: Array, estimates: Array) -> float:
+    """Pearson's r over the samples that have both, or NaN if either does not vary."""
+    pairs = np.array([truth, estimates], float)[:, np.isfinite(truth + estimates)]
+    return np.corrcoef(pairs)[0, 1] if pairs.size and np.ptp(pairs, axis=1).all() else np.nan

@@ -1,16 +1,29 @@
 """Pictures of an imputed count table."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.frames import TableReader
+from .._core.frames import TableReader, obs_column, row_index
+from .._core.labels import is_blank, label_array, unlabelled
 from .._core.types import Array, Table
-from ..convolution._inputs.expression import row_names
 from ..plnpca.imputer import PLNPCAImputer
-from ._display import BLUE, GREY, Axes, Display, label_ticks, point_styles, side_legend
+from ._display import (
+    BLUE,
+    GREY,
+    Axes,
+    Display,
+    label_ticks,
+    point_styles,
+    side_colorbar,
+    side_legend,
+    time_axis,
+    top_legend,
+)
+
+_MOST_NUMBERED_GROUPS = 12  # more distinct whole numbers than this are amounts, not labels
 
 
 @dataclass(eq=False)
@@ -25,6 +38,8 @@ class TotalsDisplay(Display):
     level : float, default=0.95
     counted : ndarray of shape (p,), optional
         The sums of the observed cells alone.
+    times : ndarray of shape (p,), optional
+        Where to place the columns. By default they are evenly spaced, under their names.
 
     Examples
     --------
@@ -37,27 +52,40 @@ class TotalsDisplay(Display):
     names: ArrayLike
     level: float = 0.95
     counted: Array | None = None
+    times: Array | None = None
 
     @classmethod
     def from_estimator(
         cls, imputer: PLNPCAImputer, X: Table, *, level: float = 0.95, ax: Axes = None
     ) -> Self:
-        """Draw ``imputer.totals(X, level)``."""
-        counts, gaps = _complete(imputer, X)
-        counted = counts.sum(axis=0, where=~gaps)
-        return cls(imputer.totals(X, level), imputer.count_names_, level, counted).plot(ax)
+        """Draw ``imputer.totals(X, level)``.
+
+        Parameters
+        ----------
+        imputer : PLNPCAImputer
+            Already fitted.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+        level : float, default=0.95
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        TotalsDisplay
+        """
+        totals, counted = unlabelled(imputer).totals(X, level), np.nansum(_counts(imputer, X), 0)
+        return cls(totals, imputer.count_names_, level, counted, imputer.times_).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        estimate, lower, upper = np.transpose(self.totals)
-        x = np.arange(len(estimate))
-        ax.plot(x, estimate, "o-", color=BLUE, markersize=4, label="Estimate")
-        band = f"{100 * self.level:g}% interval"
-        ax.fill_between(x, lower, upper, color=BLUE, alpha=0.2, linewidth=0, label=band)
+        x = np.arange(len(self.totals)) if self.times is None else np.asarray(self.times)
+        order = np.argsort(x)
+        estimate, lower, upper = np.asarray(self.totals)[order].T
+        draw_band(ax, x[order], estimate, lower, upper, "Estimate", self.level)
         if self.counted is not None:
-            ax.plot(x, self.counted, "x:", color=GREY, markersize=4, label="Counted")
-        label_ticks(ax.xaxis, self.names)
+            counted = np.asarray(self.counted)[order]
+            ax.plot(x[order], counted, "x:", color=GREY, markersize=4, label="Counted")
+        _label_columns(ax, self.names, self.times)
         ax.set(ylabel="Total count", ylim=(0, None))
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+        top_legend(ax)
 
 
 @dataclass(eq=False)
@@ -72,6 +100,8 @@ class ImputationDisplay(Display):
         True where a cell was imputed.
     column_names : array-like of shape (p,)
     row_names : array-like of shape (n,), optional
+    times : ndarray of shape (p,), optional
+        Where to place the columns. By default they are evenly spaced, under their names.
 
     Examples
     --------
@@ -84,26 +114,46 @@ class ImputationDisplay(Display):
     gaps: Array
     column_names: ArrayLike
     row_names: ArrayLike | None = None
+    times: Array | None = None
 
     @classmethod
     def from_estimator(cls, imputer: PLNPCAImputer, X: Table, *, ax: Axes = None) -> Self:
-        """Draw the count columns of ``imputer.transform(X)``."""
-        return cls(*_complete(imputer, X), imputer.count_names_, row_names(X)).plot(ax)
+        """Draw the counts of ``X`` with their gaps filled.
+
+        Parameters
+        ----------
+        imputer : PLNPCAImputer
+            Already fitted.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        ImputationDisplay
+        """
+        expected, counts = unlabelled(imputer).expected_counts(X), _counts(imputer, X)
+        gaps = np.isnan(counts)
+        filled = np.where(gaps, expected, counts)
+        return cls(filled, gaps, imputer.count_names_, row_index(X), imputer.times_).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         from matplotlib import colormaps, colors
 
-        scale = colors.SymLogNorm(1, linscale=0.3, vmin=0, vmax=max(self.counts.max(), 1))
-        layers = [("Imputed", "Oranges", ~self.gaps), ("Observed", "Blues", self.gaps)]
-        for name, shades, masked in layers:
+        counts, gaps = np.asarray(self.counts, float), np.asarray(self.gaps)
+        scale = colors.SymLogNorm(1, linscale=0.3, vmin=0, vmax=max(np.nanmax(counts), 1))
+        layers = [("Imputed", "Oranges", gaps, (0, 0.46)), ("Observed", "Blues", ~gaps, (0.54, 1))]
+        for name, shades, shown, span in layers:
             # The palest shades are left out, as they would look alike in the two hues.
             palette = colors.ListedColormap(colormaps[shades](np.linspace(0.15, 1, 256)))
-            cells = np.ma.array(self.counts, mask=masked)
-            image = ax.imshow(cells, palette, scale, aspect="auto", interpolation="nearest")
-            ax.figure.colorbar(image, ax=ax, label=f"{name} count", format="%g", pad=0.02)
-        label_ticks(ax.xaxis, self.column_names)
+            cells = np.where(shown, counts, np.nan)
+            if self.times is None:
+                image = ax.imshow(cells, palette, scale, aspect="auto", interpolation="nearest")
+            else:
+                image = _image_at_times(ax, np.asarray(self.times), cells, cmap=palette, norm=scale)
+            side_colorbar(ax, image, name, span)
+        _label_columns(ax, self.column_names, self.times)
         if self.row_names is not None:
-            label_ticks(ax.yaxis, self.row_names, most=15)
+            label_ticks(ax.yaxis, self.row_names)
         ax.set(ylabel="Row")
 
 
@@ -118,7 +168,8 @@ class BiplotDisplay(Display):
     names : array-like of shape (p,)
     axis_labels : pair of str
     groups : array-like of shape (n,), optional
-        A label for each row, shown by colour and shape.
+        A label for each row, shown by colour and shape, or an amount, shown by a colour bar.
+        Numbers are amounts unless they are categorical, or at most 12 whole numbers.
     n_arrows : int, default=6
 
     Examples
@@ -146,8 +197,26 @@ class BiplotDisplay(Display):
         n_arrows: int = 6,
         ax: Axes = None,
     ) -> Self:
-        """Draw two columns of ``imputer.latent(X)``, numbered from 0 by ``components``."""
-        scores, pair = imputer.latent(X), list(components)
+        """Draw two columns of ``imputer.latent(X)``.
+
+        Parameters
+        ----------
+        imputer : PLNPCAImputer
+            Already fitted.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+        groups : array-like of shape (n,), optional
+            As for the class, or the name of a column of an AnnData's ``obs``.
+        components : pair of int, default=(0, 1)
+            The two axes, numbered from 0.
+        n_arrows : int, default=6
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        BiplotDisplay
+        """
+        scores, pair = unlabelled(imputer).latent(X), list(components)
+        groups = obs_column(X, groups, "groups")
         if max(pair) >= imputer.q_:
             raise ValueError(f"components={components} needs q > {max(pair)}, not q={imputer.q_}.")
         x, y = (f"Axis {k + 1} ({imputer.explained_variance_ratio_[k]:.0%})" for k in pair)
@@ -155,14 +224,12 @@ class BiplotDisplay(Display):
         return cls(scores[:, pair], axes, imputer.count_names_, (x, y), groups, n_arrows).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        groups = np.zeros(len(self.scores)) if self.groups is None else self.groups
-        levels, codes = np.unique(np.asarray(groups).astype(str), return_inverse=True)
-        for code, style in enumerate(point_styles(len(levels))):
-            ax.scatter(*self.scores[codes == code].T, s=18, alpha=0.8, label=levels[code], **style)
-        if self.groups is not None:
-            side_legend(ax)
+        if self.groups is None:
+            ax.scatter(*self.scores.T, s=18, alpha=0.8, color=BLUE)
+        else:
+            _scatter_groups(ax, self.scores, self.groups)
 
-        reach = np.abs(self.scores).max(axis=0)
+        reach = np.nanmax(np.abs(self.scores), axis=0)
         tips = self.components.T * (reach / np.abs(self.components).max(axis=1)).min()
         drawn: list[Array] = []
         for column in np.argsort(-np.hypot(*tips.T)):
@@ -176,6 +243,53 @@ class BiplotDisplay(Display):
         ax.margins(0.15)
 
 
+def draw_band(
+    ax: Axes, x: Array, estimate: Array, lower: Array, upper: Array, label: str, level: float
+) -> None:
+    ax.plot(x, estimate, "o-", color=BLUE, markersize=4, label=label)
+    band = f"{100 * level:g}% interval"
+    ax.fill_between(x, lower, upper, color=BLUE, alpha=0.2, linewidth=0, label=band)
+
+
+def _label_columns(ax: Axes, names: ArrayLike, times: Array | None) -> None:
+    if times is None:
+        label_ticks(ax.xaxis, names)
+    else:
+        time_axis(ax)
+
+
+def _image_at_times(ax: Axes, times: Array, cells: Array, **colours: Any) -> Any:
+    """Each column is at most a usual step wide, so that a time without a column stays blank."""
+    order = np.argsort(times)
+    steps = np.diff(times[order], prepend=-np.inf, append=np.inf)
+    reach = np.minimum(steps, np.median(steps[1:-1]) if len(times) > 1 else 1) / 2
+    edges = np.column_stack([times[order] - reach[:-1], times[order] + reach[1:]]).ravel()
+    spaced = np.insert(cells[:, order], range(1, len(times)), np.nan, axis=1)
+    rows = np.arange(len(cells) + 1) - 0.5
+    image = ax.pcolorfast(np.maximum.accumulate(edges), rows, spaced, **colours)
+    ax.set(xlim=edges[[0, -1]], ylim=rows[[-1, 0]])
+    return image
+
+
+def _scatter_groups(ax: Axes, points: Array, groups: Any) -> None:
+    values = np.asarray(groups)
+    if values.shape != (len(points),):
+        raise ValueError(f"groups needs one value a row, ({len(points)},), not {values.shape}.")
+    labels = label_array("missing" if is_blank(value) else value for value in values.tolist())
+    levels = sorted(set(labels), key=lambda level: (isinstance(level, str), level))
+    is_number = values.dtype.kind in "iuf" and str(getattr(groups, "dtype", "")) != "category"
+    if is_number and (len(levels) > _MOST_NUMBERED_GROUPS or (values % 1 > 0).any()):
+        from matplotlib import colormaps
+
+        shades = colormaps["viridis"].with_extremes(bad="lightgrey")
+        dots = ax.scatter(*points.T, s=18, c=values, cmap=shades, plotnonfinite=True)
+        side_colorbar(ax, dots, str(getattr(groups, "name", None) or ""))
+        return
+    for level, style in zip(levels, point_styles(len(levels)), strict=True):
+        ax.scatter(*points[labels == level].T, s=18, alpha=0.8, label=str(level), **style)
+    side_legend(ax)
+
+
 def _arrow(ax: Axes, tip: Array, name: str) -> None:
     ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "->", "color": GREY})
     backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
@@ -184,8 +298,7 @@ def _arrow(ax: Axes, tip: Array, name: str) -> None:
     ax.update_datalim([tip])
 
 
-def _complete(imputer: PLNPCAImputer, X: Table) -> tuple[Array, Array]:
-    """The imputed count columns, and where their gaps were."""
-    tables = imputer.transform(X), X
-    filled, given = (TableReader(table).dense(list(imputer.count_columns_)) for table in tables)
-    return filled, filled != given
+def _counts(imputer: PLNPCAImputer, X: Table) -> Array:
+    """The count columns of X, with NaN in their gaps."""
+    counts = TableReader(X, layer=imputer.layer).dense(imputer.count_columns_.tolist())
+    return np.where(counts == imputer._layout.missing_value, np.nan, counts)

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.types import Array
 from ..plnpca.imputer import PLNPCAImputer
-from ._display import BLUE, ORANGE, Axes, Display
+from ._display import BLUE, ORANGE, Axes, Display, top_legend
 
 
 @dataclass(eq=False)
@@ -33,7 +33,18 @@ class RankCurveDisplay(Display):
 
     @classmethod
     def from_estimator(cls, imputer: PLNPCAImputer, *, ax: Axes = None) -> Self:
-        """Draw the curve of an imputer that was fitted with ``q="auto"``."""
+        """Draw the curve of an imputer that was fitted with ``q="auto"``.
+
+        Parameters
+        ----------
+        imputer : PLNPCAImputer
+            Already fitted.
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        RankCurveDisplay
+        """
         check_is_fitted(imputer)
         if imputer.rank_curve_ is None:
             raise ValueError(f"An imputer with q={imputer.q_} has no rank curve: use q='auto'.")
@@ -44,12 +55,12 @@ class RankCurveDisplay(Display):
         ax.axvline(self.chosen, color=ORANGE, linestyle="--", label=f"Chosen: q = {self.chosen}")
         ax.set(xlabel="Rank q", ylabel="Held-out loss")
         ax.locator_params("x", integer=True)
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+        top_legend(ax)
 
 
 @dataclass(eq=False)
 class ElboPathDisplay(Display):
-    """The ELBO after each round of the solver.
+    """The evidence lower bound (ELBO) after each round of the solver.
 
     Parameters
     ----------
@@ -65,7 +76,18 @@ class ElboPathDisplay(Display):
 
     @classmethod
     def from_estimator(cls, imputer: PLNPCAImputer, *, ax: Axes = None) -> Self:
-        """Draw the path of a fitted imputer."""
+        """Draw the path of a fitted imputer.
+
+        Parameters
+        ----------
+        imputer : PLNPCAImputer
+            Already fitted.
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        ElboPathDisplay
+        """
         check_is_fitted(imputer)
         return cls(imputer.elbo_path_).plot(ax)
 

@@ -61,7 +61,7 @@ def warn_of_suspects(reader: TableReader, layout: Layout, table: CountTable) -> 
             "as `offset`."
         )
     if layout.offsets and _follows_offsets_unlogged(
-        values, (offsets + layout.offset_centre).round(9)
+        values, (offsets + layout.offset_centre).round(12)
     ):
         warn(
             f"The offset in {reader.column_name(layout.offsets[0])} looks like the effort itself: "
@@ -116,10 +116,10 @@ def _follows_offsets_unlogged(counts: Array, offsets: Array) -> bool:
     """Whether counts rise with their offsets as they would with effort, not with log effort."""
     seen = ~np.isnan(counts) & np.isfinite(offsets)
     counts, offsets = np.where(seen, counts, 0), np.where(seen, offsets, 0)
-    if (offsets < 0).any() or (counts[offsets == 0] > 0).any():
+    if (offsets < 0).any() or (counts[offsets == 0] > 0).any() or _is_round(np.exp(offsets)).all():
         return False
     n_seen = np.maximum(seen.sum(axis=0), 1)
-    centred = (offsets - offsets.sum(axis=0) / n_seen) * seen * counts.any(axis=0)
+    centred = (offsets - offsets.sum(axis=0) / n_seen).round(9) * seen * counts.any(axis=0)
 
     def rise(values: Array) -> Array:
         """Each row's part in how much values grow with the offset, relative to their mean."""
@@ -129,7 +129,14 @@ def _follows_offsets_unlogged(counts: Array, offsets: Array) -> bool:
     observed, if_unlogged, if_logged = rise(counts), rise(offsets), rise(np.exp(offsets) * seen)
     error = np.linalg.norm(observed - if_unlogged)
     misfit, excess = abs((observed - if_logged).sum()), abs((observed - if_unlogged).sum())
-    if misfit <= max(_CLEAR_MISFIT * error, 2 * excess):
-        return False
-    # Counts may also follow a logged effort loosely, but logs are not whole numbers.
-    return bool((offsets % 1 == 0).all() or excess < if_unlogged.sum() / 2)
+    if _is_round(offsets).all():  # as logs hardly ever are
+        return bool(misfit > excess)
+    # Counts often follow a logged effort only loosely, so here the evidence must be clear.
+    is_clear = min(misfit, 2 * observed.sum()) > _CLEAR_MISFIT * error
+    return bool(is_clear and 2 * excess < min(misfit, if_unlogged.sum()))
+
+
+def _is_round(values: Array) -> Array:
+    """Whether values are multiples of 0.05, as recorded hours, visits and areas mostly are."""
+    steps = 20 * values
+    return (np.abs(steps - steps.round()) < 1e-3) & (values < 1e9)  # floats beyond are all round

@@ -1,3 +1,7 @@
+from copy import copy
+from itertools import combinations
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -6,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skdeconv import ConvolutionDeconvolver, PLNPCAImputer, plotting
 from skdeconv.datasets import make_convolution, make_counts
+from skdeconv.trends import TimeTotals
 
 YEARS = list(range(2001, 2007))
 
@@ -94,3 +99,59 @@ def test_truth_is_matched_to_the_types_by_name(bulk):
     assert_allclose(points.get_offsets().T, [truth[:, 0], model.predict(X)[:, 0]])
     bounds = np.array(model.predict_interval(X))[:, :, 0]
     assert_allclose(np.array(bars.get_segments())[:, :, 1].T, bounds)
+
+
+def test_labelled_results_and_other_outputs_draw_the_same(counts):
+    imputer, X = counts
+    other = copy(imputer).set_params(output="latent").set_output(transform="polars")
+    for display, field in [("Totals", "totals"), ("Imputation", "counts"), ("Biplot", "scores")]:
+        draw = getattr(plotting, f"{display}Display").from_estimator
+        assert_array_equal(getattr(draw(other, X), field), getattr(draw(imputer, X), field))
+
+
+def test_columns_stand_at_their_times():
+    times, totals = np.array([2005.0, 2001, 2002, 2003]), np.arange(12).reshape(4, 3)
+    line = plotting.TotalsDisplay(totals, times, times=times).plot().ax_.lines[0]
+    assert_array_equal(line.get_data(), [[2001, 2002, 2003, 2005], [3, 6, 9, 0]])
+    gaps = np.zeros((3, 4), bool)
+    image = plotting.ImputationDisplay(totals.T, gaps, times, times=times).plot().ax_.images[1]
+    shown = [image.get_cursor_data(SimpleNamespace(xdata=t, ydata=0)) for t in range(2001, 2006)]
+    assert shown == [3, 6, 9, np.ma.masked, 0]
+
+
+def test_the_trend_runs_through_an_index_that_is_log_linear():
+    totals = TimeTotals([2000, 2001, 2004, 2005], 100 * 0.9 ** np.array([0, 1, 4, 5]), np.eye(4))
+    ax = plotting.TrendDisplay(totals, base=2001, start=2001).plot().ax_
+    for line in ax.lines[:2]:
+        assert_allclose(line.get_ydata(), 0.9 ** (line.get_xdata() - 2001))
+    assert ax.lines[1].get_xdata()[0] == 2001
+    assert texts(ax.get_legend().texts)[-1] == "Moderate decrease: -10.0%"
+
+
+def test_an_amount_gets_a_colour_bar_and_a_few_codes_get_a_legend(counts):
+    depth = pd.Series(np.linspace(0, 9, 60), name="depth")
+    ax = plotting.BiplotDisplay.from_estimator(*counts, groups=depth).ax_
+    assert_array_equal(ax.collections[0].get_array(), depth)
+    assert (ax.get_legend(), ax.collections[0].colorbar.ax.get_ylabel()) == (None, "depth")
+    ax = plotting.BiplotDisplay.from_estimator(*counts, groups=[10, 2] * 30).ax_
+    assert texts(ax.get_legend().texts) == ["2", "10"]
+
+
+def test_each_type_gets_a_panel_with_its_correlation():
+    truth = np.array([[0.1, 0.3, 0.6], [0.2, 0.3, 0.5], [0.3, 0.3, 0.4]])
+    estimates = np.array([[0.1, 0.3, 0.6], [0.3, 0.3, 0.5], [0.2, 0.2, 0.4]])
+    panels = plotting.TruthDisplay(truth, estimates, ["B", "NK", "T"], panels=True).plot().axes_
+    assert [ax.get_title() for ax in panels] == ["B\nr = 0.50", "NK\nr = nan", "T\nr = 1.00"]
+
+
+def test_legends_and_colour_bars_fit_on_plain_subplots(counts):
+    names, shares = [f"T cells of kind {j}" for j in range(22)], np.full((4, 22), 1 / 22)
+    figure, axes = plt.subplots(2, 2, figsize=(10, 7))
+    plotting.ProportionsDisplay(shares, names).plot(axes[0, 0])
+    plotting.TruthDisplay(shares, shares, names).plot(axes[0, 1])
+    plotting.ImputationDisplay.from_estimator(*counts, ax=axes[1, 0])
+    plotting.BiplotDisplay.from_estimator(*counts, groups=np.arange(60), ax=axes[1, 1])
+    figure.draw_without_rendering()
+    boxes = [ax.get_tightbbox() for ax in axes.flat]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.get_points())
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))

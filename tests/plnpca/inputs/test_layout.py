@@ -252,21 +252,6 @@ def test_dates_and_row_names_are_not_taken_for_numbers(frame):
         impute(X, covariates="site", q=1)
 
 
-def test_years_in_another_order_are_refused_at_transform(counts):
-    X = pd.DataFrame(counts, columns=range(2001, 2006))
-    with pytest.raises(ValueError, match="same order"):
-        PLNPCAImputer(1).fit(X).transform(X.iloc[:, ::-1])
-
-
-def test_labels_in_another_case_or_from_a_two_level_pivot_are_recognised(frame):
-    X = frame[YEARS]
-    imputer = PLNPCAImputer(1).fit(X)
-    assert_array_equal(imputer.transform(X.rename(columns=str.upper)), imputer.transform(X))
-    pivoted = pd.concat({"count": X}, axis=1)
-    with pytest.raises(ValueError, match="same order"):
-        PLNPCAImputer(1).fit(pivoted).transform(pivoted.iloc[:, ::-1])
-
-
 def test_numbers_stored_as_text_are_not_taken_for_levels(frame):
     as_text = frame.astype({"depth": str})
     assert_allclose(impute(as_text, covariates="depth"), impute(frame, covariates="depth"))

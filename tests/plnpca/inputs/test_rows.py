@@ -1,0 +1,58 @@
+"""Blank lines are no sites, and sites that were never visited are."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from skdeconv import PLNPCAImputer
+
+
+def with_blank_lines(X, index=True):
+    """A CSV with one blank line after the tenth site, and three at the end."""
+    lines = X.to_csv(index=index).splitlines()
+    blank = "," * lines[0].count(",")
+    return io.StringIO("\n".join([*lines[:11], blank, *lines[11:], *3 * [blank]]))
+
+
+BLANK = np.isin(np.arange(34), [10, 31, 32, 33])
+
+
+def test_blank_lines_change_no_result_and_stay_blank(survey):
+    X = pd.read_csv(with_blank_lines(survey), index_col=0)
+    weights = np.where(BLANK, np.nan, 1)
+    clean = PLNPCAImputer(1, random_state=0).fit(survey)
+    imputer = PLNPCAImputer(1, random_state=0).fit(X, sample_weight=weights)
+    assert_allclose(imputer.totals(X, n_draws=20), clean.totals(survey, n_draws=20))
+    assert imputer.score(X) == pytest.approx(clean.score(survey))
+    for method in "transform", "expected_counts", "latent", "sample":
+        result, expected = getattr(imputer, method)(X), getattr(clean, method)(survey)
+        assert_allclose(result[..., ~BLANK, :], expected)
+        assert np.isnan(result[..., BLANK, :]).all()
+
+
+@pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
+def test_without_row_names_a_line_without_covariates_is_blank(survey, read):
+    clean = survey.assign(habitat=["dune", "wood"] * 15)
+    X = read(with_blank_lines(clean, index=False))
+    imputer = PLNPCAImputer(1, covariates="habitat", output="counts")
+    assert_allclose(imputer.fit_transform(X)[~BLANK], imputer.fit_transform(clean))
+
+
+def test_a_named_site_or_an_arrays_row_without_counts_is_filled(survey):
+    survey.iloc[-2:] = np.nan
+    for X in survey, survey.to_numpy():
+        imputer = PLNPCAImputer(1).fit(X)
+        assert_allclose(imputer.totals(X, n_draws=2)[:, 0], imputer.transform(X).sum(axis=0))
+    X = survey.reset_index(drop=True)
+    with pytest.warns(UserWarning, match="X ends in 2 empty rows"):
+        PLNPCAImputer(1).fit(X).totals(X, n_draws=2)
+
+
+def test_weights_in_another_order_are_refused(survey):
+    weights = pd.Series(np.arange(30.0), survey.index)
+    with pytest.raises(ValueError, match="row labels of X in another order"):
+        PLNPCAImputer(1).fit(survey, sample_weight=weights[::-1])

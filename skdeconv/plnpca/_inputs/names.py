@@ -1,34 +1,66 @@
-"""Checks that a later table has the columns of the one that was fitted."""
+"""Checks that a later table has the columns of the one that was fitted.
+
+The attributes and the wording are scikit-learn's. Its own ``validate_data`` would overlook integer
+labels, AnnData and, in older versions, polars, and then read their columns by position.
+"""
 
 from typing import Any
 
-from sklearn.utils.validation import validate_data
-
 from ..._core.frames import TableReader
-from ..._core.labels import fold
-from ..._core.messages import listing
+from ..._core.labels import fold, label_array
+from ..._core.messages import listing, warn
 from .layout import Layout
+
+_MOST_SHOWN = 5
+
+
+def record_columns(estimator: Any, reader: TableReader) -> None:
+    estimator.n_features_in_ = reader.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if reader.has_names:
+        estimator.feature_names_in_ = label_array(map(str, reader.labels or []))
 
 
 def check_columns(estimator: Any, layout: Layout, reader: TableReader) -> None:
     """Refuse other columns, or the same in another order. Letter case and spaces may differ."""
+    name, width = type(estimator).__name__, estimator.n_features_in_
     if reader.obs_labels != layout.obs_labels:
         raise ValueError(
             f"X must be an AnnData whose obs has {listing(layout.obs_labels)}, as it was in fit."
         )
-    if reader.labels is not None:
-        if reader.labels == layout.labels:
-            return
-        # Positions serve as the labels of an array, so that pd.DataFrame(X)[[1, 0]] is refused.
-        fitted = list(map(fold, layout.labels or range(estimator.n_features_in_)))
-        given = list(map(fold, reader.labels))
-        if given == fitted and len(set(given)) == len(given):
-            return
-        if given != fitted and sorted(given) == sorted(fitted):
-            position = next(j for j, label in enumerate(given) if label != fitted[j])
-            raise ValueError(
-                "The feature names should match those that were passed during fit.\n"
-                "Feature names must be in the same order as they were in fit.\n"
-                f"X has {reader.column_name(position)} at position {position}."
-            )
-    validate_data(estimator, reader.header, skip_check_array=True, reset=False)
+    if reader.labels == layout.labels and reader.shape[1] == width:
+        return
+    # Positions serve as the labels of an array, so that pd.DataFrame(X)[[1, 0]] is refused.
+    fitted = list(map(str, layout.labels or range(width)))
+    given = list(map(str, reader.labels or range(reader.shape[1])))
+    folded = list(map(fold, given))
+    if given == fitted or (folded == list(map(fold, fitted)) and len(set(folded)) == width):
+        return
+    had_names = hasattr(estimator, "feature_names_in_")
+    if (had_names and reader.has_names) or (reader.labels and sorted(given) == sorted(fitted)):
+        raise ValueError(_mismatch(fitted, given))
+    if reader.shape[1] != width:
+        raise ValueError(
+            f"X has {reader.shape[1]} features, but {name} is expecting {width} features as input."
+        )
+    warn(
+        f"X does not have valid feature names, but {name} was fitted with feature names"
+        if had_names
+        else f"X has feature names, but {name} was fitted without feature names"
+    )
+
+
+def _mismatch(fitted: list[str], given: list[str]) -> str:
+    faults = {
+        "unseen at fit time": set(given) - set(fitted),
+        "seen at fit time, yet now missing": set(fitted) - set(given),
+    }
+    lines = ["The feature names should match those that were passed during fit."]
+    for fault, names in faults.items():
+        if names:
+            lines += [f"Feature names {fault}:", *(f"- {n}" for n in sorted(names)[:_MOST_SHOWN])]
+            lines += ["- ..."] * (len(names) > _MOST_SHOWN)
+    if not any(faults.values()):
+        lines += ["Feature names must be in the same order as they were in fit."]
+        lines += [f"There they were {listing(fitted)}."]
+    return "\n".join(lines) + "\n"

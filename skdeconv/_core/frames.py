@@ -120,19 +120,6 @@ class TableReader:
         """The same for the rows."""
         return self.index is not None and not np.array_equal(self.index, range(self.shape[0]))
 
-    @cached_property
-    def header(self) -> Table:
-        """What scikit-learn's ``validate_data`` should see: the labels as text, if there are any.
-
-        Years and other integer labels then get its checks of names and order too.
-        """
-        if not self.has_names:
-            return np.empty((0, self.shape[1]))
-        names = list(map(str, self.labels or []))
-        if is_anndata(self.source):
-            return _relabel(self.source.var[[]].T, names)
-        return _relabel(self._data, names) if is_pandas_dataframe(self._data) else self._data
-
     def column_name(self, position: int) -> str:
         return f"column {self.all_labels[position]!r}"
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch, Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from .._core.frames import TableReader
@@ -35,7 +35,7 @@ from ._inference.draws import GapSampler, expected_table, gap_means
 from ._inference.uncertainty import measure_uncertainty
 from ._inputs.checks import check_size
 from ._inputs.layout import Layout, named_columns
-from ._inputs.names import check_columns
+from ._inputs.names import check_columns, record_columns
 from ._inputs.rows import FilledLines
 from ._inputs.suspects import warn_of_empty_columns, warn_of_margins, warn_of_suspects
 from ._model.counts import CountTable
@@ -562,7 +562,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             intercept=bool(self.fit_intercept),
             missing_value=np.nan if is_blank(self.missing_values) else float(self.missing_values),
         )
-        validate_data(self, reader.header, skip_check_array=True)
+        record_columns(self, reader)
         whole = layout.read(reader, weights, effective_n_jobs(self.n_jobs))
         table, _ = whole.informative()
         warn_of_suspects(reader, layout, whole)

@@ -16,6 +16,7 @@ from .layout import Layout
 _FEW, _MANY = 32, 2000
 _TOTAL_LABEL = re.compile(r"\b(sub)?totals?\b|\bsum\b|^all$", re.IGNORECASE)
 _LEAST_PARTS = 3  # fewer lines add up to another one by chance, or in toy tables
+_ROUNDING = 1e-9
 _CHANCE = 1e-4  # that a clean table is named
 _MOSTLY = 2 / 3  # the means of two visits are fractions half of the time, and do little harm
 _CLEAR_MISFIT = 4  # standard errors
@@ -81,35 +82,46 @@ def _part(table: CountTable, n_rows: int, n_columns: int) -> tuple[Array, Array]
 
 def _find_margin(lines: Array, labels: Any) -> int | None:
     """The first of some rows or columns that holds the totals of others."""
-    sizes = np.nansum(lines, axis=1)
-    last, largest = len(lines) - 1, int(sizes.argmax())
-    # A margin that is rounded, or older than the table's last edit, is known by its label.
-    label = "" if labels is None else str(labels[largest]).replace("_", " ")
-    if last > 1 and sizes[largest] > _NEARLY_HALF * sizes.sum() and _TOTAL_LABEL.search(label):
-        return largest
-    return min([*_sums_of_others(lines), *(last - _sums_of_others(lines[::-1]))], default=None)
-
-
-def _sums_of_others(lines: Array) -> Array:
-    """The lines that equal the sum of all the others, or of a run just before them."""
-    values = np.nan_to_num(lines)
-    # A count of size v equals a given sum with a chance of about 1 / v.
-    evidence = np.log(np.maximum(values, 1))
-    enough = np.log(len(lines) / _CHANCE)
+    values = np.where(np.isnan(lines), 0, lines)
     sizes = values.sum(axis=1)
-    before = np.concatenate([[0], sizes.cumsum()])
-    starts = np.searchsorted(before, before[:-1] - sizes * (1 + 1e-9))
-    ends_run = np.isclose(before[:-1] - before[starts], sizes, rtol=1e-9)
-    ends_run &= np.arange(len(lines)) - starts >= _LEAST_PARTS
-    is_half = (np.isclose(2 * values, values.sum(axis=0), rtol=1e-9) | np.isnan(lines)).all(axis=1)
+    # A margin that is rounded, or older than the table's last edit, is known by its label.
+    largest = int(sizes.argmax())
+    label = "" if labels is None else str(labels[largest]).replace("_", " ")
+    if (
+        len(lines) > 2
+        and sizes[largest] > _NEARLY_HALF * sizes.sum()
+        and _TOTAL_LABEL.search(label)
+    ):
+        return largest
 
-    found = []
-    for line in np.flatnonzero((ends_run | is_half) & (evidence.sum(axis=1) > enough)):
-        parts = np.delete(values, line, axis=0) if is_half[line] else values[starts[line] : line]
-        agrees = np.isclose(parts.sum(axis=0), values[line], rtol=1e-9) | np.isnan(lines[line])
-        if agrees.all() and evidence[line] @ ((parts > 0).sum(axis=0) >= _LEAST_PARTS) > enough:
-            found.append(line)
-    return np.array(found, int)
+    places, sums = np.arange(len(lines)), values.sum(axis=0)
+    for line in np.unique(
+        values.argmax(axis=0)[np.isclose(2 * values.max(axis=0), sums, rtol=_ROUNDING)]
+    ):
+        if _is_sum(lines, line, places != line):
+            return line
+    # A subtotal follows its run of lines, or heads it. Their sizes show which runs to try.
+    for order in places, places[::-1]:
+        before = np.concatenate([[0], sizes[order].cumsum()])
+        starts = np.searchsorted(before, before[:-1] - sizes[order])
+        ends_run = (before[:-1] - before[starts] == sizes[order]) & (
+            places - starts >= _LEAST_PARTS
+        )
+        ends = np.flatnonzero(ends_run)
+        for end in ends[np.argsort(-sizes[order][ends])[:_FEW]]:
+            if _is_sum(lines, order[end], order[starts[end] : end]):
+                return order[end]
+    return None
+
+
+def _is_sum(lines: Array, line: int, parts: Array) -> bool:
+    """Whether a line is the sum of others, in more and larger counts than chance allows."""
+    total, terms = lines[line], lines[parts]
+    if not (np.isclose(np.nansum(terms, axis=0), total, rtol=_ROUNDING) | np.isnan(total)).all():
+        return False
+    # A count of size v equals a given sum with a chance of about 1 / v.
+    evidence = np.log(np.fmax(total, 1)) @ ((terms > 0).sum(axis=0) >= _LEAST_PARTS)
+    return bool(evidence > np.log(len(lines) / _CHANCE))
 
 
 def _follows_offsets_unlogged(counts: Array, offsets: Array) -> bool:

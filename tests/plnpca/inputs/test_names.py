@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -30,7 +31,7 @@ def test_positions_are_the_labels_of_an_array(survey):
     X = survey.to_numpy()
     imputer = PLNPCAImputer(1).fit(X)
     assert_array_equal(imputer.transform(pd.DataFrame(X)), imputer.transform(X))
-    with pytest.raises(ValueError, match="X has column 5 at position 0"):
+    with pytest.raises(ValueError, match="same order"):
         imputer.transform(pd.DataFrame(X).iloc[:, ::-1])
 
 
@@ -39,6 +40,16 @@ def test_labels_in_another_case_or_dtype_are_recognised(survey):
     imputer = PLNPCAImputer(1).fit(X)
     respelt = X.rename(columns=lambda label: f" {label}".upper())
     assert_array_equal(imputer.transform(respelt), imputer.transform(X))
+
+
+def test_names_on_one_side_alone_are_warned_of_and_other_names_refused(survey):
+    named, unnamed = PLNPCAImputer(1).fit(survey), PLNPCAImputer(1).fit(survey.to_numpy())
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        named.transform(survey.to_numpy())
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        unnamed.transform(survey)
+    with pytest.raises(ValueError, match=r"unseen at fit time:\n- 2016\n.*missing:\n- 2010"):
+        named.transform(pl.DataFrame(survey.to_numpy(), list(map(str, range(2011, 2017)))))
 
 
 def test_a_repeated_label_is_named(survey):

@@ -1,9 +1,11 @@
 """The one NLopt driver, and its result type."""
 
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +32,7 @@ _FEASIBILITY_TOLERANCE = 1e-9
 _NLOPT_STOPS = (nlopt.ForcedStop, nlopt.RoundoffLimited, nlopt.runtime_error)
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     """The best feasible point that a run evaluated.
 
     ``converged`` is the verdict of the caller's own test on that point, never NLopt's.
@@ -51,9 +52,6 @@ def minimize(
     is_converged: Callable[[Array, Array], bool],
     max_evals: int,
     algorithm: str = "lbfgs",
-    lower: Array | None = None,
-    upper: Array | None = None,
-    equalities: LinearConstraints | None = None,
     inequalities: LinearConstraints | None = None,
 ) -> Solution:
     """Minimise a smooth function with NLopt.
@@ -70,21 +68,13 @@ def minimize(
     max_evals : int
         The most calls of ``objective``.
     algorithm : {"lbfgs", "slsqp", "ccsaq", "mma"}
-        Only ``"slsqp"`` takes every kind of constraint.
-    lower, upper : ndarray of shape (n,), optional
-        Bounds on ``x``.
-    equalities, inequalities : (ndarray of shape (m, n), ndarray of shape (m,)), optional
-        ``(A, b)`` for ``A @ x == b`` and for ``A @ x <= b``.
+        ``"lbfgs"`` takes no constraints.
+    inequalities : (ndarray of shape (m, n), ndarray of shape (m,)), optional
+        ``(A, b)`` for ``A @ x <= b``.
     """
-    run = _Run(objective, is_converged, int(max_evals), equalities, inequalities)
+    run = _Run(objective, is_converged, int(max_evals), inequalities)
     optimizer = nlopt.opt(ALGORITHMS[algorithm], int(start.size))
     optimizer.set_vector_storage(_LBFGS_MEMORY)
-    if lower is not None:
-        optimizer.set_lower_bounds(np.asarray(lower, float))
-    if upper is not None:
-        optimizer.set_upper_bounds(np.asarray(upper, float))
-    if equalities is not None:
-        optimizer.add_equality_mconstraint(*_linear_callback(*equalities))
     if inequalities is not None:
         optimizer.add_inequality_mconstraint(*_linear_callback(*inequalities))
     return run.drive(optimizer, np.asarray(start, float))
@@ -92,7 +82,7 @@ def minimize(
 
 def _linear_callback(matrix: Array, bound: Array) -> tuple[Callable[..., None], Array]:
     def callback(result: Array, x: Array, jacobian: Array) -> None:
-        result[:] = matrix @ x - bound
+        np.subtract(matrix.dot(x), bound, out=result)
         if jacobian.size:
             jacobian[:] = matrix
 
@@ -106,11 +96,11 @@ class _Run:
     objective: Objective
     is_converged: Callable[[Array, Array], bool]
     max_evals: int
-    equalities: LinearConstraints | None
     inequalities: LinearConstraints | None
     n_evals: int = 0
     best: Solution | None = None
     error: BaseException | None = None
+    finished: bool = False
 
     def drive(self, optimizer: nlopt.opt, start: Array) -> Solution:
         def callback(x: Array, gradient: Array) -> float:
@@ -120,7 +110,7 @@ class _Run:
                 if not self.finished:
                     value = self.evaluate(x.copy(), gradient)
             except BaseException as error:  # L-BFGS would swallow it
-                self.error = error
+                self.error, self.finished = error, True
             if self.finished:
                 optimizer.force_stop()
             return value
@@ -136,21 +126,18 @@ class _Run:
             raise self.error
         if self.best is None:
             raise FloatingPointError("The objective is not finite at its starting point.")
-        return replace(self.best, n_evals=self.n_evals)
-
-    @property
-    def finished(self) -> bool:
-        converged = self.best is not None and self.best.converged
-        return converged or self.error is not None or self.n_evals >= self.max_evals
+        return self.best._replace(n_evals=self.n_evals)
 
     def evaluate(self, x: Array, gradient_buffer: Array) -> float:
         self.n_evals += 1
+        self.finished = self.n_evals >= self.max_evals
         value, gradient = self.objective(x)
-        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+        if not (math.isfinite(value) and np.isfinite(gradient).all()):
             value, gradient = self.wall(x)
         elif (self.best is None or value <= self.best.value) and self.is_feasible(x):
             converged = bool(self.is_converged(x, gradient))
             self.best = Solution(x, float(value), gradient.copy(), self.n_evals, converged)
+            self.finished |= converged
         if gradient_buffer.size:
             gradient_buffer[:] = gradient
         return float(value)
@@ -163,11 +150,7 @@ class _Run:
         return self.best.value + 10 * slope + 1, -20 * self.best.gradient
 
     def is_feasible(self, x: Array) -> bool:
-        excess = 0.0
-        if self.equalities is not None:
-            matrix, bound = self.equalities
-            excess = np.abs(matrix @ x - bound).max()
-        if self.inequalities is not None:
-            matrix, bound = self.inequalities
-            excess = max(excess, (matrix @ x - bound).max())
-        return excess <= _FEASIBILITY_TOLERANCE
+        if self.inequalities is None:
+            return True
+        matrix, bound = self.inequalities
+        return (matrix.dot(x) - bound).max() <= _FEASIBILITY_TOLERANCE

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 # Looking for the loaded libraries takes milliseconds, longer than a small fit.
@@ -29,12 +28,3 @@ def single_threaded_blas() -> Iterator[None]:
             _n_callers -= 1
             if not _n_callers:
                 _limit.close()
-
-
-class Aligned:
-    """Aligns its arrays on arrival. Dask may not, and NumPy then rounds products differently."""
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        for name, value in state.items():
-            is_array = isinstance(value, np.ndarray)
-            vars(self)[name] = np.require(value, requirements="A") if is_array else value

@@ -1,19 +1,26 @@
 """Pseudobulk: mixtures of labelled cells, whose proportions are known."""
 
-from numbers import Integral, Real
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe
-from scipy.sparse import csr_array, issparse
-from sklearn.utils import check_random_state, check_scalar
+from narwhals.dependencies import is_polars_dataframe
+from scipy.sparse import csr_array
+from sklearn.utils import check_random_state
 
+from .._core.labels import labelled
+from .._core.messages import listing
 from .._core.types import Array, Table
-from ._inputs.expression import Expression, column_names, read_expression, read_labels
+from .._core.validation import POSITIVE, POSITIVE_INTEGER, validated
+from ._inputs.choices import UNKNOWN, Types, find_types
+from ._inputs.expression import Expression, to_dense
 from ._inputs.genes import merge_repeats
+from ._inputs.rows import row_totals
+
+# The mixtures that ``score`` makes: enough for a steady figure, and of a small biopsy's size.
+_SCORING_SAMPLES, _SCORING_CELLS = 30, 500
 
 
+@validated(n_samples=[POSITIVE_INTEGER], n_cells=[POSITIVE_INTEGER], concentration=[POSITIVE])
 def make_pseudobulk(
     X: Table,
     y: Any,
@@ -22,17 +29,18 @@ def make_pseudobulk(
     n_samples: int = 50,
     n_cells: int = 500,
     concentration: float = 1.0,
+    layer: str | None = None,
     random_state: Any = None,
 ) -> tuple[Table, Table]:
     """Mix labelled cells in random proportions, to check a reference on cells it has not seen.
 
     Parameters
     ----------
-    X : array-like, sparse matrix or DataFrame of shape (n_rows, n_genes)
+    X : array, sparse matrix, DataFrame or AnnData of shape (n_rows, n_genes)
         The cells.
-    y : array-like of shape (n_rows,)
-        Their types.
-    groups : array-like of shape (n_rows,), optional
+    y : array-like of shape (n_rows,) or str
+        Their types, or the column of an AnnData's ``obs`` that holds them.
+    groups : array-like of shape (n_rows,) or str, optional
         Their donors. Each sample then comes from one donor, and the donors take turns.
     n_samples : int, default=50
         The number of mixtures.
@@ -40,12 +48,15 @@ def make_pseudobulk(
         The cells in each, drawn with replacement.
     concentration : float, default=1.0
         Of the Dirichlet distribution of the proportions. Lower values give more rare types.
+    layer : str, optional
+        The layer to read from an AnnData. The default is its ``X``.
     random_state : int or RandomState, optional
+        Seeds the draws.
 
     Returns
     -------
     bulk : ndarray or DataFrame of shape (n_samples, n_genes)
-        The mean of each sample's cells. A DataFrame if ``X`` is one.
+        The mean of each sample's cells. A DataFrame if ``X`` is one or is an AnnData.
     proportions : ndarray or DataFrame of shape (n_samples, n_types)
         The cell fractions that were drawn, with the types in sorted order.
 
@@ -56,31 +67,40 @@ def make_pseudobulk(
     >>> np.allclose(bulk, 10 * proportions)
     True
     """
-    check_scalar(n_samples, "n_samples", Integral, min_val=1)
-    check_scalar(n_cells, "n_cells", Integral, min_val=1)
-    check_scalar(concentration, "concentration", Real, min_val=0, include_boundaries="neither")
-    table = read_expression(X)
-    cell_types, types = read_labels(y, table, "y")
-    donors = np.zeros_like(types) if groups is None else read_labels(groups, table, "groups")[1]
-    weights = draw_cells(types, donors, n_samples, n_cells, concentration, random_state)
-    bulk, proportions = mix(table, weights), share_by_type(weights, types, len(cell_types))
-    if column_names(X) is None:
-        return bulk, proportions
-
+    table = Expression(X, layer)
+    cell_types, types = table.labels(y, "y")
+    donors = table.donors(groups)
+    weights = _draw_cells(types, donors, n_samples, n_cells, concentration, random_state)
+    bulk, proportions = _mix(table, weights), _share_by_type(weights, types, len(cell_types))
     genes, merge = merge_repeats(table.genes)
-    assert genes is not None
+    if genes is None:
+        return bulk, proportions
+    library = "polars" if is_polars_dataframe(X) else "pandas"
     bulk = bulk if merge is None else bulk @ merge.T
-    return _frame_like(X, bulk, genes), _frame_like(X, proportions, cell_types)
+    return labelled(library, bulk, genes), labelled(library, proportions, cell_types)
 
 
-def _frame_like(X: Table, values: Array, names: Array) -> Table:
-    if is_pandas_like_dataframe(X):  # narwhals takes only text names, and ids may be integers
-        return type(X)(values, columns=names.tolist())
-    backend = nw.get_native_namespace(X)
-    return nw.from_numpy(values, schema=list(map(str, names)), backend=backend).to_native()
+def scoring_mixtures(
+    table: Expression, y: Any, known: Types, count_rna: bool, seed: Any
+) -> tuple[Array, Array]:
+    """Pseudobulk of labelled rows, and its cell or RNA fractions of the reported types."""
+    labels, codes = table.labels(y, "y")
+    positions = find_types(labels, known.fitted)
+    if (positions < 0).any() and known.fitted[-1] != UNKNOWN:
+        raise ValueError(
+            f"y has cell types that fit did not see: {listing(labels[positions < 0])}. In a "
+            "search, use stratified folds such as StratifiedKFold or StratifiedGroupKFold."
+        )
+    types = positions[codes]  # where -1 is the last type, the unknown one
+    weights = _draw_cells(codes, 0 * codes, _SCORING_SAMPLES, _SCORING_CELLS, 1.0, seed)
+    totals = row_totals(table) if count_rna else None
+    shares = _share_by_type(
+        weights if totals is None else weights * totals, types, len(known.fitted)
+    )
+    return _mix(table, weights), shares @ known.members.T
 
 
-def draw_cells(
+def _draw_cells(
     types: Array, donors: Array, n_samples: int, n_cells: int, concentration: float, seed: Any
 ) -> csr_array:
     """The weight of each row in each sample."""
@@ -95,14 +115,14 @@ def draw_cells(
     return csr_array((np.full(n_samples * n_cells, 1 / n_cells), entries), (n_samples, len(types)))
 
 
-def mix(table: Expression, weights: csr_array) -> Array:
-    bulk = np.zeros((weights.shape[0], table.values.shape[1]))
-    for rows, block in table.cells().blocks(np.unique(weights.indices)):
-        part = weights[:, rows] @ block
-        bulk += part.toarray() if issparse(part) else part
+def _mix(table: Expression, weights: csr_array) -> Array:
+    bulk = np.zeros((weights.shape[0], table.n_columns))
+    for rows, block in table.blocks(np.unique(weights.indices)):
+        table.refuse_infinity(rows, block)
+        bulk += to_dense(weights[:, rows] @ block)
     return bulk
 
 
-def share_by_type(weights: csr_array, types: Array, n_types: int) -> Array:
+def _share_by_type(weights: csr_array, types: Array, n_types: int) -> Array:
     totals = weights @ np.eye(n_types)[types]
     return totals / totals.sum(axis=1, keepdims=True)

@@ -11,8 +11,6 @@ from .._core.frames import row_index
 from .._core.labels import unlabelled
 from .._core.types import Array, Table
 from ..convolution import ConvolutionDeconvolver
-from ..convolution._inputs.expression import read_expression
-from ..convolution.scoring import read_proportions
 from ._display import COLORS, GREY, Axes, Display, label_ticks, point_styles, side_legend
 
 _HATCHES = ["", "///", "...", "xxx"]  # for more types than colours
@@ -132,7 +130,7 @@ class TruthDisplay(Display):
         """
         model = unlabelled(model)
         estimates, interval = model.predict(X), model.predict_interval(X, level)
-        truth = read_proportions(y, read_expression(X), model.cell_types_)
+        truth = model._true_proportions(X, y, len(estimates))
         return cls(truth, estimates, model.cell_types_, interval, level, panels).plot(ax)
 
     def _draw(self, ax: Axes) -> None:

@@ -3,16 +3,14 @@ import pickle
 import joblib
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
-from skdeconv import ConvolutionDeconvolver, make_pseudobulk
+from skdeconv import ConvolutionDeconvolver
 from skdeconv.datasets import make_convolution
 
 
@@ -23,16 +21,6 @@ def rmse(estimates, truth):
 def least_squares(means, bulk):
     amounts = np.array([nnls(means.T, y)[0] for y in np.asarray(bulk)])
     return amounts / amounts.sum(axis=1, keepdims=True)
-
-
-# The checks' tables are random, so these warnings about them are right.
-@pytest.mark.filterwarnings("ignore:The markers cannot tell", "ignore:Rows .* are empty")
-@pytest.mark.filterwarnings("ignore:Sample .* Its results are NaN", "ignore:Cell type .* one row")
-@parametrize_with_checks(
-    [ConvolutionDeconvolver(), ConvolutionDeconvolver(fit_scale=False, fit_noise=False)]
-)
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 def test_recovers_cell_fractions_across_platforms(study):
@@ -86,12 +74,6 @@ def test_cell_size_sets_what_is_counted(study):
         predict({"T": 4, "B": 1})
 
 
-def test_transform_names_its_columns_and_keeps_the_rows(study):
-    model = clone(study.model).set_output(transform="pandas").fit(study.cells, study.labels)
-    expected = pd.DataFrame(study.clean, study.bulk.index, ["B", "NK", "T"])
-    pd.testing.assert_frame_equal(model.transform(study.bulk), expected, check_column_type=False)
-
-
 def test_score_against_proportions(study):
     expected = -rmse(study.clean, study.truth)
     for truth in (study.truth, study.truth[["T", "B", "NK"]], study.truth.to_numpy()):
@@ -108,14 +90,6 @@ def test_score_on_labelled_cells(study, cell_size):
     assert model.score(cells, labels[::-1]) < -0.2
     with pytest.raises(ValueError, match="did not see: 'X'"):
         model.score(cells, np.where(labels == "B", "X", labels))
-
-
-def test_a_search_over_donors_prefers_enough_markers(study):
-    search = GridSearchCV(
-        ConvolutionDeconvolver(), {"n_markers": [1, 30]}, cv=StratifiedGroupKFold(2)
-    )
-    search.fit(study.cells, study.labels, groups=np.arange(240) % 4)
-    assert search.best_params_ == {"n_markers": 30}
 
 
 def test_results_do_not_depend_on_n_jobs(study):
@@ -146,19 +120,23 @@ def test_progress_bars(study, capsys, verbose):
     assert ("3/3" in shown, "6/6" in shown) == (verbose, verbose)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_pseudobulk_is_the_mean_of_one_donors_cells(frame):
-    cells = frame({"a": [1, 0, 10, 0], "b": [0, 1, 0, 10]})
-    bulk, truth = make_pseudobulk(
-        cells, list("xyxy"), groups=[0, 0, 1, 1], n_samples=4, random_state=0
-    )
-    assert isinstance(bulk, frame)
-    assert (list(bulk.columns), list(truth.columns)) == (["a", "b"], ["x", "y"])
-    assert_allclose(bulk.to_numpy(), truth.to_numpy() * [[1], [10], [1], [10]])
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
+def test_runs_on_backends_without_generators(study, backend):
+    with joblib.parallel_config(backend=backend):
+        assert_array_equal(study.model.predict(study.bulk), study.clean)
 
 
-def test_pseudobulk_keeps_integer_ids_and_sums_repeated_ones():
-    cells = pd.DataFrame([[1, 0, 2], [0, 3, 0]], columns=[7, 5, 7])
-    bulk, truth = make_pseudobulk(cells, [0, 1], n_samples=3, random_state=0)
-    assert list(bulk.columns) == [7, 5]
-    assert_allclose(bulk, 3 * truth)
+@pytest.mark.parametrize(
+    "bad", [{"unknown": "False"}, {"n_markers": True}, {"tol": np.nan}, {"markers": "CD3E"}]
+)
+def test_a_bad_parameter_is_named(study, bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        ConvolutionDeconvolver(**bad).fit(study.cells, study.labels)
+
+
+def test_a_failed_fit_leaves_the_previous_one(study):
+    model = clone(study.model).fit(study.cells, study.labels).set_params(cell_size={"B": 1})
+    with pytest.raises(ValueError, match="No cell size"):
+        model.fit(study.cells.iloc[:, :300], study.labels)
+    assert model.n_features_in_ == len(model.feature_names_in_) == 600
+    assert_array_equal(model.predict(study.bulk), study.clean)

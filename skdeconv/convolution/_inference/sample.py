@@ -1,251 +1,233 @@
-"""What one sample's likelihood says: proportions, intervals, tests and profiles."""
+"""One bulk sample, fitted: its shares, what blurs them, and whether to believe them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import brentq
-from scipy.special import expit, logit
+from scipy.special import chdtri
 
-from ..._core.threads import single_threaded_blas
 from ..._core.types import Array
-from .._model.likelihood import NOISE_LOWER, Objective, Signature
-from .._model.stacks import total
-from .._solver.batch import solve_together
-from .._solver.convergence import Settings
-from .._solver.slsqp import Optimum, descend, optimum_at, solve
-from .._solver.start import with_noise
+from .._model.counting import CountingLikelihood, is_shallow
+from .._model.likelihood import ExactLikelihood, Likelihood
+from .._model.platform import PlatformLikelihood
+from .._model.signature import Signature
+from .._model.unknown import OpenLikelihood
+from .._solver.slsqp import Optimum, descend, ridged_information, solve
+from .._solver.start import start_without_bias
+from .plan import Plan
 
 DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
-_PLATFORM_EVIDENCE = stats.chi2.isf(0.001, 2)
-
-
-@dataclass(frozen=True)
-class Model:
-    """Everything that a worker needs to analyse a sample."""
-
-    signature: Signature
-    settings: Settings
-    yields: Array  # converts each type's amount to the unit that is reported
-    size_errors: Array
-    size_spreads: Array
-    marker_bias: float
-    selected: bool  # whether the markers were picked from more genes, by the same rows
-
-    def proportions(self, amounts: Array) -> Array:
-        weighted = amounts * self.yields
-        return weighted / total(weighted)
-
-
-def estimate(model: Model, samples: Array) -> tuple[Array, Array]:
-    """The samples' proportions, and whether each converged."""
-    converged = np.ones(len(samples), bool)
-    with single_threaded_blas():
-        optima = solve_together(model.signature, samples, model.settings)
-        amounts = optima[:, : len(model.yields)]
-        for i in np.flatnonzero(np.isnan(amounts[:, 0])):
-            sample = Sample(model, samples[i], optima[i])
-            amounts[i], converged[i] = sample.amounts, sample.converged
-    return model.proportions(amounts), converged
-
-
-def analyse(model: Model, samples: Array, task: Callable[["Sample"], Array]) -> tuple[Array, Array]:
-    """Each sample's result of ``task``, and whether all the fits behind it converged."""
-    results, converged = [], []
-    with single_threaded_blas():
-        optima = solve_together(model.signature, samples, model.settings)
-        for y, x in zip(samples, optima, strict=True):
-            sample = Sample(model, y, x)
-            results.append(task(sample))
-            converged.append(sample.converged)
-    return np.array(results), np.array(converged)
+# The likelihood ratio that a sample without platform bias passes once in a thousand times.
+_PLATFORM_EVIDENCE = chdtri(2, 0.001)
+# Far beyond every critical value, a refit's exact loss of log-likelihood no longer matters.
+_HOPELESS = 50
+# A sample is doubted from this variance of its genes' log bias, or this misfit in the exact model.
+_NOISY, _MISFIT = 0.25, 2
+# It is then unexplained below this correlation with its fit, or this explained share of its RNA.
+_UNEXPLAINED = 0.25
+# Fewer detected markers than this cannot show it.
+_LEAST_DETECTED = 30
+# The standard error of the unknown type's RNA, relative to that of the known types.
+_UNKNOWN_ERROR = 0.25
+_TRACE = 1e-9
 
 
 class Sample:
-    """One fitted bulk profile. Its NaN genes are marginalised out.
+    """One row of values on the plan's genes, fitted. Its NaN genes are marginalised out.
 
-    ``x`` is its optimum, or NaN if that is still to be found.
+    ``signature_on`` gives the panel's signature on the markers that a mask keeps.
     """
 
-    def __init__(self, model: Model, y: Array, x: Array) -> None:
-        self.model, settings = model, model.settings
-        self.measured = np.flatnonzero(~np.isnan(y))
-        self.objective = Objective(
-            model.signature.take(self.measured),
-            y[self.measured],
-            fit_scale=settings.fit_scale,
-            fit_noise=settings.fit_noise,
-        )
-        self.n_types = self.objective.n_types
-        is_solved = not np.isnan(x).any()
-        self.best = optimum_at(self.objective, x) if is_solved else solve(self.objective, settings)
-        self.converged = self.best.converged
-        self.amounts = self.best.x[: self.n_types]
-        self.spread = self.best.x[self.n_types + 1] if settings.fit_noise else 1.0
+    def __init__(self, plan: Plan, values: Array, signature_on: Callable[[bytes], Signature]):
+        self.panel, self.options, self.report = plan
+        self.has_false_zeros = False
+        if self.options.fit_noise and self.options.fit_scale:
+            values = self._cleaned(values)
+        self.values, y = values, values[self.panel.markers]
+        self.measured = ~np.isnan(y)
+        self.likelihood = self._likelihood(signature_on(self.measured.tobytes()), y[self.measured])
+        self.point, self.converged = solve(self.likelihood, self.options.stopping)
+        self.noise = self.likelihood.noise(self.point.x)
+        # In the units of the reference, into which ``unit`` converts the sample.
+        self.amounts, self.unit = self._amounts()
+        weights = self._weights() * self.report.factors
+        self.total = weights.sum()
+        self.shares = weights / self.total
+
+    def _cleaned(self, values: Array) -> Array:
+        if self.panel.probes.has_false_zeros(values):
+            values, self.has_false_zeros = np.where(values == 0, np.nan, values), True
+        background = self.panel.probes.background(values)
+        has_signal = background and (values[self.panel.markers] > background).any()
+        return values - background if has_signal else values
+
+    def _likelihood(self, signature: Signature, y: Array) -> Likelihood:
+        if not self.options.fit_noise:
+            return ExactLikelihood(signature, y, self.options.fit_scale)
+        kind = CountingLikelihood if is_shallow(y) else PlatformLikelihood
+        return kind(signature, y, self.options.fit_scale)
+
+    def _amounts(self) -> tuple[Array, float]:
+        return self.point.x[: self.likelihood.n_types], self.likelihood.unit
+
+    def _weights(self) -> Array:
+        """Each fitted type's cells or RNA, before calibration."""
+        return self.amounts * self.report.yields
 
     def proportions(self) -> Array:
-        return self.model.proportions(self.amounts)
+        """The shares of the reported types."""
+        return np.minimum(self.report.members @ self.shares, 1)
 
     def diagnostics(self) -> Array:
         """The values of ``DIAGNOSTICS``."""
-        objective, point = self.objective, self.objective.at(self.best.x)
-        values = [
-            self.converged,
-            self._n_genes,
-            -self.best.value - self._n_genes * np.log(objective.unit.item()),
-            point.distance.item() / self._n_genes,
-            _variance_explained(objective.y, point.mean),
-            np.sqrt(self.best.x[self.n_types]) if objective.fit_noise else 0.0,
-        ]
-        return np.array(values)
+        likelihood = self.likelihood
+        is_density = not isinstance(likelihood, CountingLikelihood)
+        value = self.point.value + is_density * likelihood.n_genes * np.log(likelihood.unit)
+        noise = self.noise.get("scale", np.sqrt(self.noise.get("platform", 0.0)))
+        misfit = self.point.misfit
+        return np.array([self.converged, likelihood.n_genes, -value, misfit, self.r2, noise])
 
-    def profiles(self, signature: Signature, markers: Array) -> Array:
-        """Each type's most probable expression on ``signature``, of which we saw ``markers``."""
-        pull = np.zeros(signature.means.shape[1])
-        pull[markers[self.measured]] = self.objective.at(self.best.x).pull
-        shifts = self.spread * signature.covariances.times(pull)
-        shifts += self.objective.fit_noise * signature.mean_errors * pull
-        return signature.means + self.amounts[:, None] * shifts
+    @cached_property
+    def r2(self) -> float:
+        observed, fitted = self._log_like()
+        return float(1 - ((observed - fitted) ** 2).mean() / (observed.var() + 1e-300))
 
-    def absence(self) -> Array:
-        """Each type's likelihood-ratio statistic for being absent, and its p-value."""
-        null = np.minimum(self._leaks(), self.proportions())
-        statistics = np.array([self._deviance(j, share) for j, share in enumerate(null)])
-        if self.objective.fit_noise:
-            tails = stats.f.sf(
-                self._degrees * np.expm1(statistics / self._n_genes), 1, self._degrees
-            )
-        else:
-            tails = stats.chi2.sf(statistics, 1)
-        # Under absence, half of all samples estimate exactly zero.
-        return np.array([statistics, np.where(statistics > 0, tails / 2, 1.0)])
+    def _log_like(self) -> tuple[Array, Array]:
+        """The markers and their fit, on a scale that is logarithmic above a tenth of the median."""
+        y = self.likelihood.y
+        sizes = np.sort(np.abs(y[y != 0]))
+        knee = 0.1 * sizes[len(sizes) // 2] if len(sizes) else 1.0
+        return np.arcsinh(y / knee), np.arcsinh(self.point.mean / knee)
 
-    def interval(self, level: float) -> Array:
-        """Profile-likelihood bounds, widened by the errors that shift a whole type."""
-        critical = stats.chi2.ppf(level, 1)
-        if self.objective.fit_noise:  # as in a linear model whose variance is estimated
-            ratio = stats.f.ppf(level, 1, self._degrees) / self._degrees
-            critical = self._n_genes * np.log1p(ratio)
-        bounds = [[self._bound(j, end, critical) for j in range(self.n_types)] for end in (0, 1)]
-        lower, upper = self._widen(np.array(bounds), stats.norm.isf((1 - level) / 2))
-        return np.array([np.clip(bounds[0] - self._leaks(), 0, lower), upper])
+    def is_unexplained(self) -> bool:
+        """Whether no mixture of the types resembles the sample."""
+        likelihood = self.likelihood
+        is_noisy = self.noise["platform"] > _NOISY if self.noise else self.point.misfit > _MISFIT
+        if not is_noisy or np.count_nonzero(likelihood.y) < _LEAST_DETECTED:
+            return False
+        observed, fitted = (values - values.sum() / len(values) for values in self._log_like())
+        # What fitting the types to pure noise would reach, and two standard errors more.
+        chance = (np.sqrt(likelihood.n_types) + 2) / np.sqrt(likelihood.n_genes)
+        scale = np.sqrt((observed @ observed) * (fitted @ fitted))
+        if observed @ fitted <= max(_UNEXPLAINED, chance) * scale:
+            return True
+        if isinstance(likelihood, CountingLikelihood):  # zeros would distort the square roots
+            return False
+        mixture = self.unit * self.amounts @ self.panel.means
+        return self.panel.probes.explained_share(self.values, mixture) < _UNEXPLAINED
 
-    def _leaks(self) -> Array:
+    def refit(self, start: Array, held: Array) -> Optimum:
+        """The optimum that keeps ``held @ x`` as it is at ``start``."""
+        stopping = self.options.stopping
+        # The log-likelihood is flat at its maximum, so its value needs only a rough position.
+        rough = stopping._replace(tol=np.sqrt(stopping.tol) / 10)
+        found = descend(self.likelihood, start, rough, held)
+        self.converged &= found.converged or found.point.value > self.point.value + _HOPELESS
+        return found
+
+    @cached_property
+    def _amount_information(self) -> Array:
+        """The information in the amounts, with the noise that is not at a bound refitted."""
+        likelihood, x = self.likelihood, self.point.x
+        information, n_types = ridged_information(likelihood, self.point), likelihood.n_types
+        free = n_types + np.flatnonzero(((likelihood.lower < x) & (x < likelihood.upper))[n_types:])
+        return _marginal(information, n_types, free)
+
+    def quadratic(self) -> tuple[Array, Array]:
+        """The negative log-likelihood's gradient and curvature in ``shares``, at its minimum."""
+        per_share = self.total / (self.report.yields * self.report.factors)
+        gradient = self.point.gradient[: len(per_share)] * (self.shares == 0)
+        information = self._amount_information
+        if not self.options.fit_scale:  # the amounts cannot change their sum
+            information = information + np.trace(information)
+            gradient = 0 * gradient
+        return np.maximum(gradient, 0) * per_share, information * np.outer(per_share, per_share)
+
+    def size_variances(self) -> Array:
+        """The variance of each log share that comes from the sizes of its cells."""
+        sizes = self.report.sizes
+        return sizes.errors + min(self.noise.get("spread", 1.0), 1) * sizes.spreads
+
+    def platform_weight(self) -> float:
+        """From 0, where the sample fits without platform bias, toward 1 as it clearly does not."""
+        if not self.options.fit_noise:
+            return 0.0
+        names = [None] * self.likelihood.n_types + list(self.noise)
+        held = np.eye(len(names))[[name in ("platform", "tails") for name in names]]
+        unbiased = self.refit(start_without_bias(self.likelihood, self.amounts), held)
+        evidence = 2 * (unbiased.point.value - self.point.value)
+        return 1 - _PLATFORM_EVIDENCE / max(evidence, _PLATFORM_EVIDENCE)
+
+    def leaks(self) -> Array:
         """The share that each type can seem to have when it is absent.
 
         A marker is picked where the other types happened to be low, so they are really higher,
         and that passes for the marked type. This is the effect of one standard error.
         """
-        if not (self.model.selected and self.objective.fit_noise):
-            return np.zeros(self.n_types)
-        signature, point = self.objective.signature, self.objective.at(self.best.x)
+        if not (self.panel.is_selected and self.options.fit_noise):
+            return 0 * self.shares
+        signature = self.likelihood.signature
         errors = self.amounts[:, None] ** 2 * signature.mean_errors
-        shares = signature.means / signature.magnitudes.sum(axis=1, keepdims=True)
-        marks = shares.argmax(axis=0) == np.arange(self.n_types)[:, None]
+        profiles = signature.means / (np.abs(signature.means).sum(axis=1, keepdims=True) + 1e-300)
+        marks = profiles.argmax(axis=0) == np.arange(len(profiles))[:, None]
         shifts = marks * np.sqrt(np.maximum(errors.sum(axis=0) - errors, 0))
-        covariance = self.best.covariance[: self.n_types, : self.n_types]
-        gains = (point.covariance.solve(shifts) @ signature.means.T @ covariance).diagonal()
-        return np.clip(gains * self.model.yields / (self.amounts @ self.model.yields), 0, 1)
-
-    @property
-    def _n_genes(self) -> int:
-        return len(self.measured)
-
-    @property
-    def _degrees(self) -> int:
-        return max(self._n_genes - self.n_types + (not self.objective.fit_scale), 1)
-
-    def _bound(self, j: int, end: int, critical: float) -> float:
-        """The share of type ``j``, on the way to ``end``, where the deviance is ``critical``."""
-        inner = self.proportions()[j]
-        known = {inner: -np.sqrt(critical)}
-
-        # The deviance's root is close to linear, which a secant method solves in a few steps.
-        def excess(share: float) -> float:
-            if share not in known:
-                known[share] = np.sqrt(min(self._deviance(j, share), 1e12)) - np.sqrt(critical)
-            return known[share]
-
-        step = max(1.1 * np.sqrt(critical) * self._standard_error(j), 1e-9)
-        while inner != end:
-            outer = float(np.clip(inner + (step if end else -step), 0, 1))
-            if excess(outer) > 0:
-                tolerance = 3e-3 * step if self.objective.fit_noise else 1e-8
-                return brentq(excess, inner, outer, xtol=tolerance)
-            inner, step = outer, 2 * step
-        return end
-
-    def _contrast(self, j: int, share: float) -> Array:
-        """The row whose product with the parameters is zero where type ``j`` has that share."""
-        row = np.zeros(len(self.best.x))
-        row[: self.n_types] = self.model.yields * ((np.arange(self.n_types) == j) - share)
-        return row
-
-    def _standard_error(self, j: int) -> float:
-        row = self._contrast(j, self.proportions()[j])
-        return np.sqrt(abs(row @ self.best.covariance @ row)) / (self.amounts @ self.model.yields)
-
-    def _deviance(self, j: int, share: float) -> float:
-        """Twice the log-likelihood lost by giving type ``j`` that share."""
-        if share == self.proportions()[j]:
-            return 0.0
-        is_j = np.arange(self.n_types) == j
-        row = self._contrast(j, share)
-        held = np.eye(self.n_types, len(row))[~is_j] if share == 1 else row[None]
-
-        # Start where a quadratic likelihood would go, made feasible.
-        direction = self.best.covariance @ row
-        guess = self.best.x - direction * (row @ self.best.x) / (row @ direction + 1e-300)
-        others = np.maximum(guess[: self.n_types], 1e-3 * self.amounts + 1e-12) * ~is_j
-        amounts = (1 - share) * others / (others @ self.model.yields)
-        amounts[j] = share / self.model.yields[j]
-        amounts *= self.amounts.sum() / amounts.sum()
-
-        starts = [np.concatenate([amounts, self.best.x[self.n_types :]])]
-        if self.objective.fit_noise:  # far from the optimum, the noise is larger too
-            starts.append(with_noise(self.objective, amounts))
-        found = self._refit(min(starts, key=self.objective.value), held)
-        return max(2 * (found.value - self.best.value), 0.0)
-
-    def _refit(self, start: Array, held: Array) -> Optimum:
-        # The log-likelihood is flat at its maximum, so its value needs only a rough position.
-        settings = replace(self.model.settings, tol=np.sqrt(self.model.settings.tol) / 10)
-        found = descend(self.objective, start, settings, held)
-        # Far beyond every critical value, the exact loss no longer matters.
-        self.converged &= found.converged or found.value > self.best.value + 50
-        return found
-
-    def _widen(self, bounds: Array, z: float) -> Array:
-        """Add, on the logit scale, the error of each type's amount that no gene can reveal."""
-        model, shares = self.model, self.proportions()
-        variances = model.size_errors + min(self.spread, 1) * model.size_spreads
-        variances = variances + model.marker_bias**2 * self._platform_weight
-        inside = (shares > 0) & (shares < 1) & variances.any()
-        for j in np.flatnonzero(inside):
-            rivals = np.delete(shares, j) / (1 - shares[j])
-            variance = variances[j] + rivals**2 @ np.delete(variances, j)
-            centre = logit(shares[j])
-            reach = np.hypot(logit(bounds[:, j]) - centre, z * np.sqrt(variance))
-            bounds[:, j] = expit(centre + reach * [-1, 1])
-        return bounds
-
-    @cached_property
-    def _platform_weight(self) -> float:
-        """From 0, where the sample fits without platform bias, toward 1 as it clearly does not."""
-        if not (self.objective.fit_noise and self.model.marker_bias):
-            return 0.0
-        platform, tails = self.n_types, self.n_types + 3
-        start = with_noise(self.objective, self.amounts, platform=False)
-        start[[platform, tails]] = NOISE_LOWER[[0, 3]]
-        unbiased = self._refit(start, np.eye(len(start))[[platform, tails]])
-        evidence = 2 * (unbiased.value - self.best.value)
-        return 1 - _PLATFORM_EVIDENCE / max(evidence, _PLATFORM_EVIDENCE)
+        pulls = signature.means @ self.likelihood.weigh(self.point, shifts).T
+        gains = np.linalg.solve(self._amount_information, pulls).diagonal()
+        return np.clip(gains * self.report.yields * self.report.factors / self.total, 0, 1)
 
 
-def _variance_explained(y: Array, mean: Array) -> float:
-    """R² on a scale that is logarithmic above a tenth of the typical value."""
-    knee = 0.1 * np.median(np.abs(y[y != 0]))
-    observed, fitted = np.arcsinh(y / knee), np.arcsinh(mean / knee)
-    return float(1 - ((observed - fitted) ** 2).mean() / (observed.var() + 1e-300))
+class OpenSample(Sample):
+    """A sample with one more type, which gets the RNA that the known types leave unexplained."""
+
+    def _likelihood(self, signature: Signature, y: Array) -> Likelihood:
+        assert self.panel.marker_weights is not None
+        # The sample gets a mean of one over all genes, as each profile in the signature has.
+        self.levels, self.level = self.panel.probes.averages, self.panel.probes.average(self.values)
+        weights = self.panel.marker_weights[self.measured]
+        return OpenLikelihood(signature, np.maximum(y, 0) / self.level, weights)
+
+    def _amounts(self) -> tuple[Array, float]:
+        # A trace of each type keeps the shares defined in a sample that is all unknown.
+        amounts = self.point.x[: len(self.levels)]
+        amounts = (amounts + _TRACE * (not amounts.any())) * self.level / self.levels
+        explained = self.panel.probes.explained_share(self.values, amounts @ self.panel.means)
+        self.known = min(explained, 1)
+        unit = amounts.sum() / self.known
+        return amounts / unit, unit
+
+    def _weights(self) -> Array:
+        weights = super()._weights()
+        return np.append(self.known * weights / weights.sum(), 1 - self.known)
+
+    def is_unexplained(self) -> bool:
+        return False  # its unknown share says so
+
+    def quadratic(self) -> tuple[Array, Array]:
+        n_known, factors = len(self.amounts), self.report.factors
+        stand_ins = np.arange(n_known, self.likelihood.n_types)
+        per_amount = self.unit * self.levels / self.level
+        per_weight = super()._weights().sum() / self.known / self.report.yields
+        per_share = per_amount * per_weight * self.total / factors[:-1]
+        information = np.zeros((n_known + 1, n_known + 1))
+        information[:-1, :-1] = _marginal(self._amount_information, n_known, stand_ins)
+        information[:-1, :-1] *= np.outer(per_share, per_share)
+        # However little the known types explain, a tenth of the sample is in doubt.
+        error = _UNKNOWN_ERROR * max(self.known, 0.1) * factors[-1] / self.total
+        information[-1, -1] = error**-2
+        return 0 * self.shares, information
+
+    def size_variances(self) -> Array:
+        return np.append(self.report.sizes.errors, 0.0)
+
+    def platform_weight(self) -> float:
+        return 1.0
+
+    def leaks(self) -> Array:
+        return 0 * self.shares
+
+
+def _marginal(information: Array, n_kept: int, refitted: Array) -> Array:
+    """The information in the first parameters, if some of the others are unknown too."""
+    cross = information[refitted, :n_kept]
+    shift = np.linalg.solve(information[np.ix_(refitted, refitted)], cross)
+    return information[:n_kept, :n_kept] - cross.T @ shift

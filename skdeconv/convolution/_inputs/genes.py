@@ -1,58 +1,83 @@
-"""Matches genes by name."""
+"""Matches genes by name: exactly first, and then by letter case where that is unambiguous."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..._core.labels import tidy
 from ..._core.types import Array
 
-_ENSEMBL = re.compile(r"(ENS[A-Z]*\d{6,})(\.\d+)?")
-
-
-def gene_keys(names: Iterable[Any]) -> list[str]:
-    """The names without case, surrounding spaces or an Ensembl version."""
-    return [_key(name) for name in names]
+_ENSEMBL = re.compile(r"(ENS[A-Z]*\d{6,})(\.\d+)?", re.IGNORECASE)
+ABSENT, AMBIGUOUS = -1, -2
 
 
 def _key(name: Any) -> str:
-    if not isinstance(name, str):
-        is_whole = isinstance(name, float | np.floating) and float(name).is_integer()
-        name = str(int(name) if is_whole else name)
-    key = name.strip().upper()
-    ensembl = "." in key and _ENSEMBL.fullmatch(key)
-    return ensembl[1] if ensembl else key
+    """A name without stray spaces or an Ensembl version. Its case counts: flies have dl and Dl."""
+    is_whole = isinstance(name, float | np.floating) and float(name).is_integer()
+    key = tidy(int(name) if is_whole else name)
+    ensembl = _ENSEMBL.fullmatch(key)
+    return ensembl[1].upper() if ensembl else key
 
 
-def match_genes(wanted: Array, offered: Array) -> tuple[Array, csr_array]:
-    """Find the ``wanted`` genes, which are distinct, among the ``offered`` ones.
+class GeneIndex:
+    """Finds names among a reference's distinct genes."""
 
-    Returns the positions of those found, and a matrix with a row for each that sums the
-    offered columns of that name.
-    """
-    position = {key: i for i, key in enumerate(gene_keys(wanted))}
-    targets = np.array([position.get(key, -1) for key in gene_keys(offered)], int)
-    columns = np.flatnonzero(targets >= 0)
-    found, rows = np.unique(targets[columns], return_inverse=True)
-    return found, csr_array((np.ones(len(columns)), (rows, columns)), (len(found), len(offered)))
+    def __init__(self, genes: Array) -> None:
+        self.genes = genes.tolist()
+
+    @cached_property
+    def _by_key(self) -> dict[Any, int]:
+        positions = {_key(name): i for i, name in enumerate(self.genes)}
+        return positions | {name: i for i, name in enumerate(self.genes)}
+
+    @cached_property
+    def _by_case(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for i, name in enumerate(self.genes):
+            positions[_key(name).casefold()].append(i)
+        return dict(positions)
+
+    def find(self, names: Array) -> Array:
+        """Each name's position, or ``ABSENT`` or ``AMBIGUOUS``. Several may share a position."""
+        if names.tolist() == self.genes:
+            return np.arange(len(names))
+        by_key = self._by_key
+        found = np.array([by_key.get(name, ABSENT) for name in names.tolist()], int)
+        unmatched = defaultdict(list)
+        for i in np.flatnonzero(found == ABSENT).tolist():
+            if (key := _key(names[i])) in by_key:
+                found[i] = by_key[key]
+            elif key.casefold() in self._by_case:
+                unmatched[key.casefold()].append((i, key))
+
+        taken = set(found.tolist())
+        for folded, spellings in unmatched.items():
+            candidates, (columns, keys) = self._by_case[folded], zip(*spellings, strict=True)
+            if not taken.issuperset(candidates):
+                is_clear = len(candidates) == len(set(keys)) == 1
+                found[list(columns)] = candidates[0] if is_clear else AMBIGUOUS
+        return found
 
 
 def merge_repeats(names: Array | None) -> tuple[Array | None, csr_array | None]:
     """The distinct genes as first spelt, and the matrix that sums repeats if there are any."""
     if names is None:
         return None, None
-    _, first = np.unique(gene_keys(names), return_index=True)
-    if len(first) == len(names):
+    position: dict[str, int] = {}
+    targets = [position.setdefault(_key(name), len(position)) for name in names.tolist()]
+    if len(position) == len(names):
         return names, None
-    distinct = names[np.sort(first)]
-    return distinct, match_genes(distinct, names)[1]
+    merge = csr_array((np.ones(len(names)), (targets, range(len(names)))))
+    return names[np.unique(targets, return_index=True)[1]], merge
 
 
 def naming_scheme(names: Array) -> str:
     """What kind of identifier most of the names are."""
-    keys = gene_keys(names)
+    keys = list(map(_key, names))
     if 2 * sum(bool(_ENSEMBL.fullmatch(key)) for key in keys) > len(keys):
         return "Ensembl ids"
     return "integer ids" if 2 * sum(map(str.isdigit, keys)) > len(keys) else "symbols"

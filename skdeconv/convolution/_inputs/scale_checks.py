@@ -1,92 +1,138 @@
-"""Checks a stack of samples against the types' means, on every gene and with no likelihood."""
-
-from collections import defaultdict
+"""Recognises expression that was logged or centred, which no longer adds up as RNA does."""
 
 import numpy as np
+from scipy.stats import skew
 
 from ..._core.types import Array
+from .._model.counting import count_step
 from .._model.nnls import nonnegative_fit
-from .._model.stacks import total
 
 # Logged expression peaks in this range: 2**30 is a billion.
-_LOG_RANGE = 2, 30
+_LEAST_PEAK, _MOST_PEAK = 2, 30
 _BASES = np.e, 2, 10
+# The fewest genes that can show a sign or a fit, and that can show a shape.
+_LEAST_GENES, _LEAST_FOR_SHAPE = 20, 50
+# Linear expression is steeper than this, and its logarithm is flatter than this share of it.
+_STEEP, _FLATTENED = 1, 0.45
+# Undoing a logarithm must cut the unexplained share this many times, from at least this much.
+_BETTER_FIT, _POOR_FIT = 3, 0.005
+# The logarithms of a whole transcriptome lean to the right. Simulated flat profiles do not.
+_TRANSCRIPTOME, _LEANING = 500, 0.2
+# No logarithm of a count is this many times that of one count.
+_MOST_LOGGED_STEPS = 100
+# Totals that agree this closely were made to, as no two rows' do by themselves.
+_SAME_TOTAL = 1e-3
 
 
-def unexplained_share(y: Array, means: Array) -> Array:
-    """The share of each sample's signal that no non-negative mixture of ``means`` reproduces.
+def unexplained_share(y: Array, means: Array) -> float:
+    """The share of a sample's signal that no non-negative mixture of ``means`` reproduces.
 
     The weights come from the sample alone, so leaving a type out can only raise it.
     """
-    measured = np.isfinite(y) & np.isfinite(means).all(axis=0)
-    y, means = np.where(measured, y, 0), np.nan_to_num(means)
-    level = total(np.abs(y)) / np.maximum(total(measured), 1)
-    variance = np.where(measured & (level > 0), np.abs(y) + level, np.inf)
-    residual = y - nonnegative_fit(means, y, variance) @ means
-    return total(residual**2 / variance) / np.where(level > 0, total(y**2 / variance), np.nan)
+    if np.isnan(y).any():
+        y, means = y[~np.isnan(y)], means.compress(~np.isnan(y), axis=1)
+    if not y.any():
+        return np.nan
+    variance = np.abs(y) + np.abs(y).mean()
+    residual = y - nonnegative_fit(means, y, variance, False) @ means
+    return residual @ (residual / variance) / (y @ (y / variance))
 
 
-def could_be_logged(values: Array) -> Array:
-    """Whether each row, of any few genes, has no value too large for a logarithm."""
-    return np.fmax.reduce(values, axis=1, initial=0) < _LOG_RANGE[1]
+def are_centred(rows: Array) -> Array:
+    """Whether each row is about as negative as it is positive."""
+    negative, positive = np.fmax(-rows, 0).sum(axis=1), np.fmax(rows, 0).sum(axis=1)
+    return (negative > positive / 2) & (rows.shape[1] >= _LEAST_GENES)
 
 
-def is_logged(samples: Array, means: Array) -> Array:
+def are_logged(rows: Array, means: Array) -> Array:
     """Whether each sample is on a log scale that ``means`` are not on.
 
     It must have small fractional values, and either top genes far flatter than any mixture's,
     or a far better fit once the logarithm is undone. The first sees through platform bias; the
     second needs no wide range of expression.
     """
-    peaks = np.fmax.reduce(samples[:, 0], axis=1)
-    logged = (_LOG_RANGE[0] < peaks) & (peaks < _LOG_RANGE[1])
-    usable = np.isfinite(means).all(axis=0) & means.any(axis=0)
-    # Samples with the same gaps are judged together, on the genes that they have.
-    patterns = defaultdict(list)
+    peaks = np.fmax.reduce(rows, axis=1, initial=0)
+    logged = (peaks > _LEAST_PEAK) & (peaks < _MOST_PEAK)
+    logged[logged] = (rows[logged] % 1 > 0).any(axis=1)
+    expressed = means.any(axis=0)
     for i in np.flatnonzero(logged):
-        patterns[np.isnan(samples[i]).tobytes()].append(i)
-    for alike in patterns.values():
-        genes = usable & ~np.isnan(samples[alike[0], 0])
-        y = samples[alike].compress(genes, axis=-1)
-        logged[alike] = _looks_logged(y, means[:, genes]).ravel()
+        genes = expressed & ~np.isnan(rows[i])
+        logged[i] = _is_logged(rows[i, genes], means.compress(genes, axis=1))
     return logged
 
 
-def _looks_logged(y: Array, means: Array) -> Array:
-    n_types, n_genes = means.shape
-    if n_genes < max(20, 4 * n_types):
-        return np.zeros(len(y), bool)
-    least = y.min(axis=-1, keepdims=True)
-    as_given = unexplained_share(y, means)
-    undone = [unexplained_share(base**y - (least >= 0), means) for base in _BASES]
-    logged = (as_given > 0.005) & (np.min(undone, axis=0) < as_given / 3)
-    if n_genes >= 50 and means.min() >= 0:
-        shares = means / (total(means) + 1e-300)
+def _is_logged(y: Array, means: Array) -> bool:
+    if len(y) < max(_LEAST_GENES, 4 * len(means)):
+        return False
+    if len(y) >= _LEAST_FOR_SHAPE and means.min() >= 0:
+        shares = means / (means.sum(axis=1, keepdims=True) + 1e-300)
         flattest = _steepness(np.vstack([shares, shares.mean(axis=0)])).min()
-        logged |= (flattest > 1) & (_steepness(y - np.minimum(least, 0)) < 0.45 * flattest)
-    return logged & (total(y != y.round()) > 0)
+        if flattest > _STEEP and _steepness(y - min(y.min(), 0)) < _FLATTENED * flattest:
+            return True
+    as_given = unexplained_share(y, means)
+    undone = min(unexplained_share(base**y - (y.min() >= 0), means) for base in _BASES)
+    return as_given > _POOR_FIT and undone < as_given / _BETTER_FIT
+
+
+def is_logged_beside(means: Array, rows: Array) -> bool:
+    """Whether a reference's means are far flatter than the typical sample, which is linear."""
+    if means.shape[1] < _LEAST_FOR_SHAPE or (steepest := _steepness(means).max()) > _STEEP:
+        return False
+    steepness = _steepness(np.nan_to_num(rows))
+    steepness = steepness[np.isfinite(steepness)]
+    return len(steepness) > 0 and np.median(steepness) > max(_STEEP, steepest / _FLATTENED)
+
+
+def are_logged_counts(rows: Array) -> bool:
+    """Whether a few of a reference's rows are logarithms of counts, normalised or not."""
+    rows = rows[rows.any(axis=1)]
+    if len(rows) < 3 or rows.shape[1] < _LEAST_FOR_SHAPE or rows.min() < 0:
+        return False
+    if np.mean([_has_shrinking_steps(row) for row in rows]) > 0.5:
+        return True
+    if not _LEAST_PEAK < rows.max() < _MOST_PEAK:
+        return False
+    # Undoing the logarithm of normalised rows gives them all the same total.
+    totals = [(base**rows - 1).sum(axis=1) for base in _BASES]
+    return not are_equal(rows.sum(axis=1)) and any(map(are_equal, totals))
+
+
+def are_equal(totals: Array) -> bool:
+    return bool(np.ptp(totals) <= _SAME_TOTAL * totals.max())
+
+
+def _has_shrinking_steps(row: Array) -> bool:
+    """Counts rise in equal steps from that of one count, which many genes share. Logs do not."""
+    one = row[row > 0].min()
+    is_a_count = np.count_nonzero(row == one) > 2 and row.max() < _MOST_LOGGED_STEPS * one
+    return bool(is_a_count and count_step(row) < _FLATTENED * one)
+
+
+def is_logged_reference(means: Array, variances: Array | None) -> bool:
+    """Whether a reference is logged, in any units, however it was cut or rounded.
+
+    In linear expression, the variance over the mean is least for faint genes, where it is that of
+    counting. A logarithm squeezes it far below that for strong genes, and flattens their means.
+    ``variances`` is None for a signature of means, where only the flatness can show.
+    """
+    expressed = means > 0
+    if means.shape[1] < _LEAST_GENES or not expressed.any():
+        return False
+    is_flat = _steepness(means).max() < _STEEP
+    is_flat = is_flat and means.shape[1] > _TRANSCRIPTOME and skew(means.ravel()) > _LEANING
+    if variances is None:
+        return is_flat
+    order = np.argsort(means[expressed])
+    levels, ratios = means[expressed][order], (variances[expressed] / means[expressed])[order]
+    n_strong = max(len(order) // 200, 5)
+    faint, strong = np.median(ratios[: len(order) // 2 + 1]), np.median(ratios[-n_strong:])
+    # ``faint`` is about the value of one count, of which a logarithm never reaches many.
+    is_small = np.median(levels[-n_strong:]) < _MOST_PEAK * faint
+    return bool(strong < faint / 2 and (is_small or is_flat))
 
 
 def _steepness(values: Array) -> Array:
     """How far the top genes stand above the upper quartile, on a log scale and in any units."""
-    upper, top = np.quantile(values, [0.75, 0.99], axis=-1, keepdims=True)
+    ordered, size = np.sort(values, axis=-1), values.shape[-1] - 1
+    upper, top = (ordered[..., round(quantile * size)] for quantile in (0.75, 0.99))
     return np.log(np.divide(top, upper, out=np.full_like(top, np.inf), where=upper > 0))
-
-
-def is_centred(samples: Array, means: Array) -> Array:
-    """Whether each sample is about as negative as positive, although no mean is negative."""
-    if means.shape[1] < 20 or (means < 0).any():
-        return np.zeros(len(samples), bool)
-    return (total(np.fmax(-samples, 0)) > total(np.fmax(samples, 0)) / 2).ravel()
-
-
-def is_log_normalised(rows: Array) -> bool:
-    """Whether rows are log1p of depth-normalised counts: undoing it gives all the same total."""
-    rows = rows[rows.any(axis=1)]
-    if len(rows) < 3 or rows.shape[1] < 50 or rows.min() < 0:
-        return False
-    if not _LOG_RANGE[0] < rows.max() < _LOG_RANGE[1]:
-        return False
-    totals = [(base**rows - 1).sum(axis=1) for base in _BASES]
-    varies = [np.ptp(total) > 1e-3 * total.max() for total in (rows.sum(axis=1), *totals)]
-    return varies[0] and not all(varies[1:])

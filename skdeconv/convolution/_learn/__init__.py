@@ -1,1 +1,1 @@
-"""From labelled cells to a reference."""
+"""What is learnt from labelled rows and from measured samples, on plain arrays."""

@@ -1,199 +1,123 @@
-"""Each cell type's mean, variance and RNA content, from one block of rows at a time."""
+"""Each cell type's mean, variance and RNA content, from sums over its rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
-from tqdm.auto import tqdm
 
 from ..._core.types import Array
+from .._model.atlas import Profiles, Sizes
 
-_BLOCK_VALUES = 2_000_000
-_MOST_BLOCKS = 32
 # A variance from few rows or donors leans on the trend as if that had been seen this often.
 _PRIOR_DEGREES = 4
 # A gene never seen in a type might have shown up to about two counts.
 _UNSEEN_COUNTS = 2
+# The coefficient of variation assumed where no type has two rows. The fitted noise rescales it.
+_ASSUMED_VARIATION = 0.1
+# The mean-variance trend has up to this many bins, of at least so many values.
+_TREND_BINS, _VALUES_PER_BIN = 30, 50
+# Rounds of the fit of depth = donor × type, which settles in far fewer.
+_DEPTH_ROUNDS = 50
+_ROUNDING = 1e-9
 
 
-class Cells:
-    """Reads a dense or sparse table as float64, never copying more than a small part of it."""
+class TypeSums(NamedTuple):
+    """Sums over one type's rows, each divided by its donor's sequencing depth."""
 
-    def __init__(self, table: Any, merge: csr_array | None = None) -> None:
-        self.table, self.merge = table, merge
-        self.n_rows = table.shape[0]
-        self.n_genes = table.shape[1] if merge is None else merge.shape[0]
-        # Each block of a CSC matrix costs a pass over all of it, so their number is capped.
-        n_blocks = np.clip(table.size // _BLOCK_VALUES, 1, _MOST_BLOCKS)
-        self.block_rows = -(-self.n_rows // n_blocks)
-
-    def blocks(self, rows: Array) -> Iterator[tuple[Array, Any]]:
-        """Yield some of ``rows`` and a private copy of their values."""
-        for first in range(0, len(rows), self.block_rows):
-            some = rows[first : first + self.block_rows]
-            block = self.table[some].astype(float, copy=False)
-            block = csr_array(block) if issparse(block) else block
-            yield some, block if self.merge is None else block @ self.merge.T
-
-    def dense(self, rows: Array, genes: Array) -> Array:
-        return np.vstack([to_dense(block[:, genes]) for _, block in self.blocks(rows)])
-
-    def columns(self, genes: Array) -> Array:
-        """Some genes of every row, without reading the others."""
-        if self.merge is None:
-            return np.ascontiguousarray(to_dense(self.table[:, genes]), float)
-        merge = self.merge[genes]
-        sources = to_dense(self.table[:, merge.indices]).astype(float, copy=False)
-        return np.ascontiguousarray(np.add.reduceat(sources, merge.indptr[:-1], axis=1))
-
-    def depths(self) -> Array:
-        """Each row's total over the genes without gaps, or ones where totals mean nothing."""
-        rows = np.arange(self.n_rows)
-        totals, gaps = np.zeros(self.n_rows), np.zeros(self.n_genes)
-        for some, block in self.blocks(rows):
-            if (_values(block) < 0).any():
-                return np.ones(self.n_rows)
-            totals[some] = block.sum(axis=1)
-            gaps += block.sum(axis=0)
-        complete = ~np.isnan(gaps)
-        if complete.all():
-            return totals
-        if complete.mean() < 0.5:
-            return np.ones(self.n_rows)
-        return np.concatenate([block[:, complete].sum(axis=1) for _, block in self.blocks(rows)])
+    depths: Array  # (n_rows,) each row's total
+    donors: Array  # (n_rows,) codes from 0
+    sums: Array  # (n_donors, n_genes)
+    lost: Array  # (n_donors, n_genes) the depths of the rows that have no value
+    squares: Array  # (n_genes,) of the values, over their row's depth
 
 
-def _values(block: Any) -> Array:
-    return block.data if issparse(block) else block
+def summarise(types: Iterable[TypeSums]) -> tuple[Profiles, Sizes]:
+    """Statistics of one row of each type, at that type's mean depth."""
+    pools = _Pool(*map(np.array, zip(*map(_pool, types), strict=True)))
+    n_rows, n_donors = pools.n_rows[:, None], pools.n_donors[:, None]
+    means = pools.mean
+    variances = _moderate_variances(means, pools.variance, n_rows)
+    between = _moderate_donor_variances(means, pools.between, variances / n_rows, n_donors)
+    independent = np.nansum(variances, axis=1) / pools.size**2
+    totals = np.abs(means[:, np.isfinite(means).all(axis=0)]).sum(axis=1)
+    sizes = Sizes(totals, pools.size_error, np.maximum(pools.size_spread - independent, 0))
+    return _profiles(means, variances, n_rows, between, n_donors), sizes
 
 
-def to_dense(block: Any) -> Array:
-    return block.toarray() if issparse(block) else block
+def profiles_of_means(means: Array) -> Profiles:
+    """Profiles for a signature matrix, as if each type had been seen once."""
+    return _profiles(means, (_ASSUMED_VARIATION * means) ** 2, 1, 0, 1)
 
 
-@dataclass(frozen=True)
-class Moments:
-    """Statistics of one row of each type, at that type's mean depth. Types are in rows.
-
-    A gene that some type never shows a value for is NaN.
-    """
-
-    means: Array
-    variances: Array
-    sampling_errors: Array  # variance of the mean, for these donors
-    mean_errors: Array  # the same, as an estimate for all donors
-    donor_variances: Array  # of a donor's own mean
-    size_errors: Array  # the same for the RNA content, relative to it
-    size_spreads: Array  # relative variance of a row's depth, beyond what independent genes give
-    rows: list[Array]  # each type's rows, the shallowest first
-    row_scales: Array  # what brings each row's donor to the common depth
-
-
-def summarise(
-    cells: Cells, depths: Array, types: Array, donors: Array, verbose: bool = False
-) -> Moments:
-    """Pool the rows of each type. ``types`` and ``donors`` are codes; empty rows are skipped."""
-    scales = _donor_depths(depths, types, donors)[donors]
-    members = [np.flatnonzero((types == j) & (depths > 0)) for j in range(types.max() + 1)]
-    progress = tqdm(members, desc="Summarising", unit="type", disable=not verbose)
-    pools = [_Pool(cells, rows, depths, scales, donors) for rows in progress]
-
-    def stacked(name: str) -> Array:
-        return np.array([getattr(pool, name) for pool in pools])
-
-    means, n_rows, n_donors = stacked("mean"), stacked("n_rows"), stacked("n_donors")
-    variances = _moderate_variances(means, stacked("variance"), n_rows)
-    between = _moderate_donor_variances(means, stacked("between"), variances / n_rows, n_donors)
+def _profiles(means: Array, variances: Array, n_rows: Any, between: Any, n_donors: Any) -> Profiles:
     unseen = (_UNSEEN_COUNTS * _size_of_a_count(means, variances) / n_rows) ** 2
-    independent = np.nansum(variances, axis=1) / stacked("size") ** 2
-    return Moments(
-        means=means,
-        # The rows show the variation between their own donors, but not that of their mean.
-        variances=variances + unseen + between / n_donors,
-        sampling_errors=variances / n_rows + unseen,
-        mean_errors=variances / n_rows + unseen + between / n_donors,
-        donor_variances=between,
-        size_errors=stacked("size_error"),
-        size_spreads=np.maximum(stacked("size_spread") - independent, 0),
-        rows=[rows[np.argsort(depths[rows], kind="stable")] for rows in members],
-        row_scales=1 / scales,
-    )
+    mean_errors = variances / n_rows + unseen + between / n_donors
+    # The rows show the variation between their own donors, but not that of their mean.
+    variances = variances + unseen + between / n_donors
+    return Profiles(means, variances, mean_errors, mean_errors + between)
 
 
-def _donor_depths(depths: Array, types: Array, donors: Array) -> Array:
+def donor_depths(depths: Array, types: Array, donors: Array) -> Array:
     """Each donor's sequencing depth, from a fit of depth = donor × type.
 
     Without it, a type that is common in a deeply sequenced donor would pass for a large cell.
     """
     shape = donors.max() + 1, types.max() + 1
-    cell = np.ravel_multi_index((donors, types), shape)
-    counts = np.bincount(cell, depths > 0, np.prod(shape)).reshape(shape)
-    totals = np.bincount(cell, depths, np.prod(shape)).reshape(shape)
+    pairs = np.ravel_multi_index((donors, types), shape)
+    counts = np.bincount(pairs, depths > 0, np.prod(shape)).reshape(shape)
+    totals = np.bincount(pairs, depths, np.prod(shape)).reshape(shape)
     scales = np.ones(shape[0])
-    for _ in range(50):
+    for _ in range(_DEPTH_ROUNDS):
         sizes = (totals / scales[:, None]).sum(axis=0) / counts.sum(axis=0)
         seen = counts.sum(axis=1)
         scales = np.where(seen > 0, (totals / sizes).sum(axis=1) / np.maximum(seen, 1), 1)
     return scales
 
 
-class _Pool:
+class _Pool(NamedTuple):
     """The raw statistics of one type, whose rows are weighted by their depth as a bulk's are."""
 
-    def __init__(self, cells: Cells, rows: Array, depths: Array, scales: Array, donors: Array):
-        _, donor = np.unique(donors[rows], return_inverse=True)
-        depth = depths[rows] / scales[rows]
-        donor_depth = np.bincount(donor, depth)
-        self.size = depth.mean()
-        self.n_rows = _effective_number(depth)
-        self.n_donors = _effective_number(donor_depth)
-
-        sums, lost = np.zeros((2, len(donor_depth), cells.n_genes))
-        squares = np.zeros(cells.n_genes)
-        for some, block in cells.blocks(rows):
-            at = np.searchsorted(rows, some)
-            shape, entries = (len(donor_depth), len(some)), (donor[at], np.arange(len(some)))
-            if np.isnan(_values(block)).any():
-                lost += to_dense(csr_array((depth[at], entries), shape) @ _take_gaps(block))
-            sums += to_dense(csr_array((1 / scales[some], entries), shape) @ block)
-            squares += 1 / (depths[some] * scales[some]) @ (block * block)
-
-        seen = donor_depth[:, None] - lost
-        seen[seen < 1e-9 * donor_depth[:, None]] = 0
-        total = np.where(seen.any(axis=0), seen.sum(axis=0), np.nan)
-        share = sums.sum(axis=0) / total
-        donor_shares = np.divide(sums, seen, out=np.zeros_like(sums), where=seen > 0)
-        among_rows = np.maximum(squares / total - share**2, 0)
-        among_donors = (seen * (donor_shares - share) ** 2).sum(axis=0) / total
-
-        self.mean = self.size * share
-        self.variance = self.size**2 * among_rows * _bessel(self.n_rows)
-        sampling = self.variance * (len(donor_depth) - 1) / self.n_rows
-        self.between = (self.size**2 * among_donors - sampling) * _bessel(self.n_donors)
-
-        self.size_spread = depth.var() / self.size**2 * _bessel(len(rows))
-        n_cells = np.bincount(donor)
-        donor_spread = n_cells @ (donor_depth / n_cells / self.size - 1) ** 2 / len(rows)
-        self.size_error = self.size_spread / len(rows) + donor_spread * _bessel(len(n_cells))
+    mean: Array
+    variance: Array
+    between: Array  # the variance between donors, beyond sampling
+    n_rows: Array
+    n_donors: Array
+    size: Array
+    size_error: Array
+    size_spread: Array
 
 
-def _take_gaps(block: Any) -> Any:
-    """Set a block's NaNs to zero, and return a table with ones where they were."""
-    gaps = block.copy()
-    _values(gaps)[...] = np.isnan(_values(block))
-    np.nan_to_num(_values(block), copy=False)
-    return gaps
+def _pool(rows: TypeSums) -> _Pool:
+    depths, donors, sums, lost, squares = rows
+    donor_depth, size = np.bincount(donors, depths), depths.mean()
+    n_rows, n_donors = _effective_number(depths), _effective_number(donor_depth)
+
+    seen = donor_depth[:, None] - lost
+    seen[seen < _ROUNDING * donor_depth[:, None]] = 0
+    total = np.where(seen.any(axis=0), seen.sum(axis=0), np.nan)
+    share = sums.sum(axis=0) / total
+    donor_shares = np.divide(sums, seen, out=np.zeros_like(sums), where=seen > 0)
+    among_rows = np.maximum(squares / total - share**2, 0)
+    among_donors = (seen * (donor_shares - share) ** 2).sum(axis=0) / total
+    variance = size**2 * among_rows * _bessel(n_rows)
+    sampling = variance * (len(donor_depth) - 1) / n_rows
+    between = (size**2 * among_donors - sampling) * _bessel(n_donors)
+
+    size_spread = depths.var() / size**2 * _bessel(len(depths))
+    n_cells = np.bincount(donors)
+    donor_spread = n_cells @ (donor_depth / n_cells / size - 1) ** 2 / len(depths)
+    size_error = size_spread / len(depths) + donor_spread * _bessel(len(n_cells))
+    return _Pool(size * share, variance, between, n_rows, n_donors, size, size_error, size_spread)
 
 
 def _effective_number(weights: Array) -> Array:
-    """Kish's effective sample size, in an array that broadcasts over genes."""
-    return np.array([weights.sum() ** 2 / (weights @ weights)])
+    """Kish's effective sample size."""
+    return weights.sum() ** 2 / (weights @ weights)
 
 
-def _bessel(n: Any) -> Any:
-    return (n > 1 + 1e-9) * n / np.maximum(n - 1, 1e-9)
+def _bessel(n: Any) -> float:
+    """Bessel's correction, or zero where a single value shows no variance."""
+    return n / (n - 1) if n > 1 + _ROUNDING else 0.0
 
 
 def _moderate_variances(means: Array, variances: Array, n_rows: Array) -> Array:
@@ -202,14 +126,15 @@ def _moderate_variances(means: Array, variances: Array, n_rows: Array) -> Array:
     informative = (levels > 0) & (variances > 0)
     if informative.any():
         x, ratios = np.log(levels[informative]), variances[informative] / levels[informative]
-        edges = np.quantile(x, np.linspace(0, 1, np.clip(len(x) // 50, 1, 30), endpoint=False))
+        n_bins = np.clip(len(x) // _VALUES_PER_BIN, 1, _TREND_BINS)
+        edges = np.quantile(x, np.linspace(0, 1, n_bins, endpoint=False))
         # Genes with the same count share a bin, whatever their order and rounding.
-        bins = np.digitize(x + 1e-9, edges)
+        bins = np.digitize(x + _ROUNDING, edges)
         _, bins, sizes = np.unique(bins, return_inverse=True, return_counts=True)
         centres, typical = np.bincount(bins, x) / sizes, np.log(np.bincount(bins, ratios) / sizes)
         trend = np.exp(np.interp(np.log(levels + 1e-300), centres, typical))
-    else:  # one row a type: a coefficient of variation of 10%, for the fitted noise to rescale
-        trend = 0.01 * levels
+    else:
+        trend = _ASSUMED_VARIATION**2 * levels
     degrees = n_rows - 1
     return (degrees * variances + _PRIOR_DEGREES * trend * levels) / (degrees + _PRIOR_DEGREES)
 
@@ -227,7 +152,8 @@ def _moderate_donor_variances(
     means: Array, between: Array, sampling: Array, n_donors: Array
 ) -> Array:
     """Pull between-donor variances toward one coefficient of variation, learnt from all types."""
-    precise = (n_donors > 1 + 1e-9) & (means**2 > 10 * sampling)
+    # Only a mean that is over three standard errors from zero can show it.
+    precise = (n_donors > 1 + _ROUNDING) & (means**2 > 10 * sampling)
     if not precise.any():
         return np.zeros_like(means)
     typical = max(np.minimum(between[precise] / means[precise] ** 2, 1).mean(), 0)

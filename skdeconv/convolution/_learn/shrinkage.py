@@ -13,11 +13,40 @@ _LEAST_SPECIFIC = 0.003
 # The weak correlations between single cells say little about those between samples.
 _WORTHWHILE = 0.05
 _MOST_GENES_FOR_AUTOMATIC_FULL = 1000
+# A specific variance leans on the genes' average as if that had been seen in this many rows.
+_PRIOR_ROWS = 4
 
 
-def choose_structure(deviations: list[Array]) -> str:
+def learn_covariances(
+    types: list[tuple[Array, Array]], means: Array, variances: Array, structure: str
+) -> Covariances:
+    """Covariances of a structure, or of the one that "auto" finds, from each type's rows.
+
+    ``types`` holds each type's rows and their depths. ``variances`` are those at equal depths.
+    """
+    shapes, depth_shifts = [], []
+    for (rows, depths), mean in zip(types, means, strict=True):
+        # An order set by content, so that the held-out rows do not depend on the table's order.
+        order = np.argsort(np.nansum(np.sqrt(np.abs(rows)), axis=1), kind="stable")
+        depth = depths[order, None] / depths.mean()
+        shapes.append(np.nan_to_num(rows[order] - depth * mean) / np.sqrt(depth))
+        depth_shifts.append(depth - 1)
+
+    structure = _choose_structure(shapes) if structure == "auto" else structure
+    if structure == "diagonal":
+        return Diagonal(variances)
+    # Correlated genes move a row's total too, so its depth returns as one more direction.
+    deviations, variances = [], variances.copy()
+    for j, (shape, shift) in enumerate(zip(shapes, depth_shifts, strict=True)):
+        deviations.append(shape + shift * means[j])
+        before, after = (shape**2).sum(axis=0), (deviations[j] ** 2).sum(axis=0)
+        variances[j] *= np.divide(after, before, out=np.ones_like(after), where=before * after > 0)
+    return _estimate(deviations, variances, structure)
+
+
+def _choose_structure(deviations: list[Array]) -> str:
     """The simplest structure that no richer one clearly beats. One table of rows a type."""
-    scores = [_held_out_scores(_standardise(rows)[0]) for rows in deviations]
+    scores = [_held_out_scores(_standardise(rows)) for rows in deviations]
     low_rank = np.mean([by_rank.max() - by_rank[0] for by_rank, _ in scores])
     full = np.mean([by_shrinkage.max() - by_shrinkage[0] for _, by_shrinkage in scores])
     affordable = deviations[0].shape[1] <= _MOST_GENES_FOR_AUTOMATIC_FULL
@@ -26,9 +55,9 @@ def choose_structure(deviations: list[Array]) -> str:
     return "low_rank" if low_rank > _WORTHWHILE else "diagonal"
 
 
-def estimate_covariances(deviations: list[Array], variances: Array, structure: str) -> Covariances:
+def _estimate(deviations: list[Array], variances: Array, structure: str) -> Covariances:
     """Covariances with the given variances, and the shrunk correlations of ``deviations``."""
-    tables = [_standardise(rows)[0] for rows in deviations]
+    tables = [_standardise(rows) for rows in deviations]
     scores = [_held_out_scores(rows) for rows in tables]
     sds = np.sqrt(variances)
     if structure == "full":
@@ -46,9 +75,9 @@ def estimate_covariances(deviations: list[Array], variances: Array, structure: s
     return LowRank(np.array([specific for _, specific in factors]) * variances, loadings, owners)
 
 
-def _standardise(rows: Array) -> tuple[Array, Array]:
+def _standardise(rows: Array) -> Array:
     sd = np.sqrt((rows**2).mean(axis=0))
-    return rows / np.where(sd > 0, sd, 1), sd
+    return rows / np.where(sd > 0, sd, 1)
 
 
 def _shrunk_covariance(rows: Array, shrinkage: float, sd: Array) -> Array:
@@ -89,18 +118,18 @@ class _Spectrum:
         # The axes were fitted to these rows, so new rows leave more unexplained.
         optimism = (self.n_rows + rank) / (self.n_rows - 1 - rank) / (1 - rank / self.n_genes)
         specific = optimism * np.maximum(self.variances - values @ axes**2, 0)
-        specific = (self.n_rows * specific + 4 * specific.mean()) / (self.n_rows + 4)
+        specific += _PRIOR_ROWS / (self.n_rows + _PRIOR_ROWS) * (specific.mean() - specific)
         strengths = np.maximum(values - specific.mean() * (1 + self.n_genes / self.n_rows), 0)
         return np.sqrt(strengths)[:, None] * axes, np.maximum(specific, _LEAST_SPECIFIC)
 
     def score_rank(self, test: Array, rank: int) -> float:
         loadings, specific = self.factors(rank)
-        owners = np.zeros(len(loadings), int)
-        model = (
-            LowRank(specific[None], loadings, owners) if len(owners) else Diagonal(specific[None])
-        )
-        mixed = model.mix(np.ones(1), 0.0)
-        return -(mixed.log_det.item() + (mixed.solve(test) * test).sum() / len(test)) / 2
+        # With specific variances of one, the covariance is the identity but along the factors.
+        test, sd = test / np.sqrt(specific), np.sqrt(specific)
+        _, singular, axes = np.linalg.svd(loadings / sd, full_matrices=False)
+        along, strengths = ((test @ axes.T) ** 2).mean(axis=0), singular**2
+        distance = (test**2).sum() / len(test) - along @ (strengths / (1 + strengths))
+        return -(np.log(specific).sum() + np.log1p(strengths).sum() + distance) / 2
 
     def score_shrinkages(self, test: Array) -> Array:
         along = ((test @ self.axes.T) ** 2).mean(axis=0)

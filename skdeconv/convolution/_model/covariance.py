@@ -1,54 +1,53 @@
 """Three ways to hold the cell types' covariances, each with the cheapest algebra it allows.
 
-``mix(weights, extra)`` factorises a sample's covariance ``V = Σ_j weights_j Σ_j + diag(extra)``,
-and raises ``LinAlgError`` unless it is positive definite. ``project(matrix)`` gives the covariances
-of ``matrix @ x``, where the rows of the sparse ``matrix`` pick or sum disjoint sets of genes.
-All but ``Full`` also mix a stack of samples at once.
+``density(weights, extra, residual)`` evaluates a normal density whose covariance is
+``V = Σ_j weights_j Σ_j + diag(extra)``. ``take(genes)`` keeps some genes, and ``times(vector)`` is
+``Σ_j @ vector`` for each type.
 """
 
-from typing import Protocol
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, lapack
-from scipy.sparse import csr_array
+from scipy.linalg import blas, lapack
 
+from ..._core.compiled import kernel
 from ..._core.resources import require_memory
-from ..._core.threads import Aligned
 from ..._core.types import Array
-from .stacks import column, diagonal, row, total
+from .transport import Aligned
 
 
-class Mixed(Protocol):
-    """A factorised covariance ``V``."""
+class Density(NamedTuple):
+    """``½ log det V + ½ r' inv(V) r`` for a residual ``r``, and its slopes.
 
-    log_det: Array
+    The value is not finite unless ``V`` is positive definite.
+    """
 
-    def solve(self, rows: Array) -> Array:
-        """``rows @ inv(V)``, for one row or several."""
-
-    def slopes(self, pull: Array) -> tuple[Array, Array]:
-        """Gradient of ``½ log det V + ½ r' inv(V) r`` in ``weights`` and in ``extra``.
-
-        ``pull`` is ``solve(r)``.
-        """
+    value: float
+    pull: Array  # inv(V) r, the slope in the residual
+    by_weight: Array
+    by_extra: Array
+    solve: Callable[[Array], Array]  # rows @ inv(V)
 
 
 class Diagonal(Aligned):
-    """Independent genes: O(GJ) an evaluation."""
+    """Independent genes: O(GJ) an evaluation, for G genes and J types."""
 
     name = "diagonal"
 
     def __init__(self, variances: Array) -> None:
         self.variances = variances
 
-    def mix(self, weights: Array, extra: Array | float) -> Mixed:
-        return _MixedDiagonal(self.variances, weights, extra)
+    def density(self, weights: Array, extra: Array, residual: Array) -> Density:
+        *parts, precision = _diagonal_density(self.variances, weights, extra, residual)
+        return Density._make([*parts, precision.__mul__])
 
-    def project(self, matrix: csr_array) -> "Diagonal":
-        return Diagonal(_project_rows(self.variances, matrix))
+    def take(self, genes: Array) -> "Diagonal":
+        return Diagonal(self.variances.take(genes, axis=1))
 
     def times(self, vector: Array) -> Array:
-        """``Σ_j @ vector`` for each type."""
         return self.variances * vector
 
     def to_array(self) -> Array:
@@ -65,11 +64,15 @@ class LowRank(Aligned):
         self.membership = 1.0 * (np.arange(len(specific))[:, None] == owners)
         self.variances = specific + self.membership @ loadings**2
 
-    def mix(self, weights: Array, extra: Array | float) -> Mixed:
-        return _MixedLowRank(self, weights, extra)
+    def density(self, weights: Array, extra: Array, residual: Array) -> Density:
+        factors = self.specific, self.loadings, self.owners
+        *parts, precision, correction = _low_rank_density(*factors, weights, extra, residual)
+        return Density._make(
+            [*parts, lambda rows: rows * precision - rows @ correction.T @ correction]
+        )
 
-    def project(self, matrix: csr_array) -> "LowRank":
-        specific, loadings = (_project_rows(a, matrix) for a in (self.specific, self.loadings))
+    def take(self, genes: Array) -> "LowRank":
+        specific, loadings = self.specific.take(genes, axis=1), self.loadings.take(genes, axis=1)
         return LowRank(specific, loadings, self.owners)
 
     def times(self, vector: Array) -> Array:
@@ -96,19 +99,35 @@ class Full(Aligned):
         self.packed = np.array([_pack(matrix) for matrix in matrices])
         marks = _pack(np.diag(np.arange(1.0, self.n_genes + 1)))
         self.diagonal = np.flatnonzero(marks)[np.argsort(marks[marks > 0])]
-        self.variances = self.packed[:, self.diagonal]
+        self.variances = self.packed.take(self.diagonal, axis=1)
 
-    def mix(self, weights: Array, extra: Array | float) -> Mixed:
-        return _MixedFull(self, weights, extra)
+    def density(self, weights: Array, extra: Array, residual: Array) -> Density:
+        size, mixed = self.n_genes, weights @ self.packed
+        mixed[self.diagonal] += extra
+        factor, failed = lapack.dpftrf(size, mixed, overwrite_a=True)
+        solve = partial(self._solve, factor)
+        if failed:
+            return Density(np.inf, residual, weights, extra, solve)
+        pull = solve(residual[None])[0]
+        value = np.log(factor[self.diagonal]).sum() + residual @ pull / 2
+        inverse = lapack.dpftri(size, factor)[0]
+        excess = lapack.dsfrk(size, 1, -1.0, pull[:, None], 1.0, inverse, overwrite_c=True)
+        # A triangle holds each off-diagonal pair once, so halving the diagonal halves the trace.
+        excess[self.diagonal] /= 2
+        return Density(value, pull, self.packed @ excess, excess[self.diagonal], solve)
 
-    def project(self, matrix: csr_array) -> "Full":
-        return Full([matrix @ (matrix @ self._unpack(one)).T for one in self.packed])
+    def take(self, genes: Array) -> "Full":
+        return Full([self._unpack(one)[np.ix_(genes, genes)] for one in self.packed])
 
     def times(self, vector: Array) -> Array:
-        return np.array([self._unpack(one) @ vector for one in self.packed])
+        uppers = (lapack.dtfttr(self.n_genes, one)[0] for one in self.packed)
+        return np.array([blas.dsymv(1.0, upper, vector) for upper in uppers])
 
     def to_array(self) -> Array:
         return np.array([self._unpack(one) for one in self.packed])
+
+    def _solve(self, factor: Array, rows: Array) -> Array:
+        return lapack.dpftrs(self.n_genes, factor, rows.T)[0].T
 
     def _unpack(self, packed: Array) -> Array:
         upper = np.triu(lapack.dtfttr(self.n_genes, packed)[0])
@@ -128,74 +147,64 @@ def _pack(matrix: Array) -> Array:
     return lapack.dtrttf(matrix.T)[0]
 
 
-def _project_rows(rows: Array, matrix: csr_array) -> Array:
-    return np.ascontiguousarray((matrix @ rows.T).T)
+@kernel
+def sum_of_logs(values: Array) -> float:
+    """A logarithm costs ten products, so one is taken only before the product would overflow."""
+    total, product = 0.0, 1.0
+    for value in values:
+        product *= value
+        if not 1e-100 < product < 1e100:
+            total, product = total + math.log(product), 1.0
+    return total + math.log(product)
 
 
-class _MixedDiagonal:
-    def __init__(self, variances: Array, weights: Array, extra: Array | float) -> None:
-        mixed = weights @ variances + extra
-        if mixed.min() <= 0:
-            raise LinAlgError("A gene has no variance.")
-        self.variances = variances
-        self.precision = 1 / mixed
-        self.log_det = total(np.log(mixed))
-
-    def solve(self, rows: Array) -> Array:
-        return rows * self.precision
-
-    def slopes(self, pull: Array) -> tuple[Array, Array]:
-        by_gene = (self.precision - pull * pull) / 2
-        return by_gene @ self.variances.T, by_gene
+@kernel
+def _diagonal_density(variances: Array, weights: Array, extra: Array, residual: Array) -> tuple:
+    """The fields of a ``Density``, and the diagonal of ``inv(V)``."""
+    precision = np.dot(weights, variances)
+    pull, by_extra, distance = np.empty(len(extra)), np.empty(len(extra)), 0.0
+    for g in range(len(extra)):
+        precision[g] = 1 / (precision[g] + extra[g])
+        pull[g] = residual[g] * precision[g]
+        by_extra[g] = (precision[g] - pull[g] ** 2) / 2
+        distance += residual[g] * pull[g]
+    value = (distance - sum_of_logs(precision)) / 2
+    return value, pull, np.dot(variances, by_extra), by_extra, precision
 
 
-class _MixedLowRank:
-    """Woodbury's identity: ``inv(V) = diag(precision) - correction' correction``."""
+@kernel
+def _low_rank_density(
+    specific: Array, loadings: Array, owners: Array, weights: Array, extra: Array, residual: Array
+) -> tuple:
+    """The same by Woodbury's identity: ``inv(V) = diag(precision) - correction' correction``."""
+    value, pull, by_weight, by_extra, precision = _diagonal_density(
+        specific, weights, extra, residual
+    )
+    scaled = loadings * precision
+    if not math.isfinite(value):
+        return value, pull, by_weight, by_extra, precision, scaled
+    n_factors, n_genes = loadings.shape
+    gram, roots = np.dot(scaled, loadings.T), np.sqrt(weights[owners])
+    inner = np.eye(n_factors)
+    for k in range(n_factors):
+        for m in range(n_factors):
+            inner[k, m] += roots[k] * gram[k, m] * roots[m]
+    factor = np.linalg.cholesky(inner)
+    reducer = np.linalg.inv(factor) * roots
+    correction, reduced = np.dot(reducer, scaled), np.dot(reducer, gram)
 
-    def __init__(self, parts: LowRank, weights: Array, extra: Array | float) -> None:
-        self.parts = parts
-        self.base = _MixedDiagonal(parts.specific, weights, extra)
-        roots = np.sqrt(weights[..., parts.owners])
-        scaled = parts.loadings * self.base.precision
-        self.gram = scaled @ parts.loadings.T
-        factor = np.linalg.cholesky(np.eye(len(parts.owners)) + column(roots) * self.gram * roots)
-        self.reducer = np.linalg.inv(factor) * roots
-        self.correction = self.reducer @ scaled
-        self.log_det = self.base.log_det + 2 * total(np.log(diagonal(factor)))
-
-    def solve(self, rows: Array) -> Array:
-        return self.base.solve(rows) - (rows @ self.correction.mT) @ self.correction
-
-    def slopes(self, pull: Array) -> tuple[Array, Array]:
-        parts = self.parts
-        by_gene = (self.base.precision - _column_squares(self.correction) - pull * pull) / 2
-        traces = diagonal(self.gram) - _column_squares(self.reducer @ self.gram)
-        by_factor = (traces - (pull @ parts.loadings.T) ** 2) / 2
-        return by_gene @ parts.specific.T + by_factor @ parts.membership.T, by_gene
-
-
-def _column_squares(matrix: Array) -> Array:
-    return row(np.einsum("...ij,...ij->...j", matrix, matrix))
-
-
-class _MixedFull:
-    def __init__(self, parts: Full, weights: Array, extra: Array | float) -> None:
-        self.parts = parts
-        mixed = weights @ parts.packed
-        mixed[parts.diagonal] += extra
-        self.factor, failed = lapack.dpftrf(parts.n_genes, mixed, overwrite_a=True)
-        if failed:
-            raise LinAlgError("The covariance is not positive definite.")
-        self.log_det = 2 * total(np.log(self.factor[parts.diagonal]))
-
-    def solve(self, rows: Array) -> Array:
-        solved = lapack.dpftrs(self.parts.n_genes, self.factor, np.atleast_2d(rows).T)[0]
-        return solved.T.reshape(rows.shape)
-
-    def slopes(self, pull: Array) -> tuple[Array, Array]:
-        parts, size = self.parts, self.parts.n_genes
-        inverse = lapack.dpftri(size, self.factor)[0]
-        excess = lapack.dsfrk(size, 1, -1.0, pull[:, None], 1.0, inverse, overwrite_c=True)
-        # A triangle holds each off-diagonal pair once, so halving the diagonal halves the trace.
-        excess[parts.diagonal] /= 2
-        return parts.packed @ excess, excess[parts.diagonal]
+    along, inverse_diagonal = np.dot(correction, residual), precision.copy()
+    for k in range(n_factors):
+        value += math.log(factor[k, k]) - along[k] ** 2 / 2
+        for g in range(n_genes):
+            pull[g] -= along[k] * correction[k, g]
+            inverse_diagonal[g] -= correction[k, g] ** 2
+    for g in range(n_genes):
+        by_extra[g] = (inverse_diagonal[g] - pull[g] ** 2) / 2
+    by_weight, loaded = np.dot(specific, by_extra), np.dot(loadings, pull)
+    for k in range(n_factors):
+        trace = gram[k, k]
+        for m in range(n_factors):
+            trace -= reduced[m, k] ** 2
+        by_weight[owners[k]] += (trace - loaded[k] ** 2) / 2
+    return value, pull, by_weight, by_extra, precision, correction

@@ -1,159 +1,221 @@
 """Maximises one sample's likelihood with NLopt's SLSQP, which reaches exact zeros."""
 
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
-from scipy.optimize import nnls
+from scipy.linalg import lapack
 
+from ..._core.compiled import kernel
 from ..._core.optimize import minimize
 from ..._core.types import Array
-from .._model.likelihood import Objective
-from .convergence import (
-    EVALS_PER_ROUND,
-    LEAST_TOTAL,
-    Settings,
-    has_many_genes,
-    is_local,
-    kkt_tolerance,
-    largest_error,
-    ridged_information,
-)
-from .start import first_start, other_starts
+from .._model.likelihood import ExactLikelihood, Likelihood, Point
+from .._model.nnls import nonnegative_minimum
+from .start import start_from
 
-# In standard errors, the unit of the whitened coordinates.
-_TOUCHING = 1e-7
+# SLSQP's own picture of the curvature goes stale, so it is renewed this often.
+_EVALS_PER_ROUND = 20
+_START_STEPS = 3
+# Keeps the proportions defined where no mixture resembles the sample.
+_LEAST_TOTAL = 1e-4
+# With this many genes a type, the means can pin the amounts down and so rule out rival optima.
+_GENES_PER_TYPE = 5
+# In standard errors, the unit of the whitened coordinates: how near a bound counts as on it, and
+# the range of the tolerance. Rounding hides a gain much below the finer end.
+_TOUCHING, _FINEST, _COARSEST = 1e-7, 2e-6, 0.02
 
 
-@dataclass(frozen=True)
-class Optimum:
-    """A local minimum of the objective, with the approximate covariance of its parameters."""
+class Stopping(NamedTuple):
+    """When a fit ends: within ``tol`` of the optimal proportions, or after ``max_evals``."""
 
-    x: Array
-    value: float
-    covariance: Array
-    n_evals: int
+    tol: float
+    max_evals: int
+
+
+class Optimum(NamedTuple):
+    """A local minimum of the negative log-likelihood."""
+
+    point: Point
     converged: bool
 
 
-def solve(objective: Objective, settings: Settings) -> Optimum:
+def solve(likelihood: Likelihood, stopping: Stopping) -> Optimum:
     """Find the best optimum, from several starts where the likelihood may have several."""
-    best = descend(objective, first_start(objective), settings)
-    if best.converged and _is_sharp(objective, best):
+    centre = np.full(likelihood.n_types, 1 / likelihood.n_types)
+    best = descend(likelihood, start_from(likelihood, centre, _START_STEPS), stopping)
+    if best.converged and _is_sharp(likelihood, best.point):
         return best
-    for start in other_starts(objective):
-        found = descend(objective, start, settings)
+    near_vertices = 0.98 * np.eye(likelihood.n_types) + 0.02 * centre
+    for amounts in (centre, *near_vertices):
+        found = descend(likelihood, start_from(likelihood, amounts, 0), stopping)
         # Between two that tie up to rounding, prefer one that converged, and then the earlier.
         margin = 1e-6 if found.converged and not best.converged else -1e-6
-        if found.value < best.value + margin:
+        if found.point.value < best.point.value + margin:
             best = found
     return best
 
 
-def optimum_at(objective: Objective, x: Array) -> Optimum:
-    """Describe a point that is known to have converged."""
-    covariance = _Round(objective, x, np.empty((0, len(x)))).covariance
-    return Optimum(x, objective.value(x), covariance, 0, True)
-
-
-def _is_sharp(objective: Objective, optimum: Optimum) -> bool:
+def _is_sharp(likelihood: Likelihood, point: Point) -> bool:
     """Whether the means fit and pin the amounts down.
 
     Rival optima come from the covariance's dependence on the amounts, and need either slack in
     the means or a misfit that a larger variance could excuse.
     """
-    if not has_many_genes(objective.n_genes, objective.n_types):
+    if likelihood.n_genes <= _GENES_PER_TYPE * likelihood.n_types:
         return False
-    if objective.fit_noise:  # the fitted noise absorbs misfit, and the start is a robust fit
+    if not isinstance(likelihood, ExactLikelihood):  # fitted noise absorbs the misfit
         return True
-    fits = objective.at(optimum.x).distance < objective.n_genes + 4 * np.sqrt(2 * objective.n_genes)
-    return bool(fits & (largest_error(optimum.x, optimum.covariance) < 0.03))
+    fits = point.misfit < 1 + 4 * math.sqrt(2 / likelihood.n_genes)
+    return fits and _Round(likelihood, point, _held_rows(likelihood, None)).largest_error < 0.03
 
 
 def descend(
-    objective: Objective, start: Array, settings: Settings, held: Array | None = None
+    likelihood: Likelihood, start: Array, stopping: Stopping, held: Array | None = None
 ) -> Optimum:
     """Find the local optimum from ``start``, keeping ``held @ x`` as it is there."""
-    held = np.empty((0, len(start))) if held is None else held
-    if not objective.fit_scale:
-        held = np.vstack([held, np.arange(len(start)) < objective.n_types])
-    x, n_evals = start, 0
-    while True:
-        try:
-            this_round = _Round(objective, x, held)
-        except np.linalg.LinAlgError:  # singular covariances, on a face of the simplex
-            return Optimum(x, np.inf, np.eye(len(x)), n_evals, False)
-        limit = min(EVALS_PER_ROUND, settings.max_evals - n_evals)
-        found = this_round.run(settings.tol, limit)
-        n_evals += found.n_evals
-        stayed_near = is_local(objective, found.x - x, this_round.information).item()
-        converged = found.converged and stayed_near
-        stuck = np.array_equal(found.x, x)
-        if converged or stuck or n_evals >= settings.max_evals:
-            return Optimum(found.x, found.value, found.covariance, n_evals, converged)
-        x = found.x
+    point, n_evals, held = likelihood.evaluate(start), 1, _held_rows(likelihood, held)
+    while math.isfinite(point.value) and n_evals < stopping.max_evals:
+        this_round = _Round(likelihood, point, held)
+        converged = this_round.run(stopping.tol, stopping.max_evals - n_evals)
+        if converged or this_round.best is point:
+            return Optimum(this_round.best, converged)
+        point, n_evals = this_round.best, n_evals + this_round.n_evals
+    return Optimum(point, False)
+
+
+def ridged_information(likelihood: Likelihood, point: Point) -> Array:
+    """The information at ``point``, plus enough to keep steps finite along flat directions."""
+    information = likelihood.information(point)
+    gradient = point.gradient / likelihood.dispersion(point)
+    _add_ridge(information, point.x, gradient, likelihood.n_types, likelihood.n_genes)
+    return information
+
+
+def _held_rows(likelihood: Likelihood, held: Array | None) -> Array | None:
+    if likelihood.fit_scale:
+        return held
+    total = 1.0 * (np.arange(len(likelihood.lower)) < likelihood.n_types)[None]
+    return total if held is None else np.vstack([held, total])
 
 
 class _Round:
     """One NLopt run in coordinates ``u`` where the information is the identity.
 
-    The parameters are ``x + basis @ u``. The basis keeps the equalities, and the bounds become
-    the linear constraints ``normals @ u <= slack``.
+    The parameters are ``start.x + basis @ u``. The basis keeps the equalities, and the bounds
+    become the linear constraints ``normals @ u <= slack``.
     """
 
-    def __init__(self, objective: Objective, x: Array, held: Array) -> None:
-        self.objective, self.x = objective, x
-        n_types, self.lower, self.upper = objective.n_types, objective.lower, objective.upper
+    def __init__(self, likelihood: Likelihood, start: Point, held: Array | None) -> None:
+        self.likelihood, self.dispersion = likelihood, likelihood.dispersion(start)
+        self.start = self.best = self.latest = start
+        self.n_evals = 0
+        factor = lapack.dpotrf(ridged_information(likelihood, start))[0]
+        whitener = self.basis = np.ascontiguousarray(lapack.dtrtri(factor)[0])
+        if held is not None:
+            free = np.linalg.qr((held @ whitener).T, "complete").Q[:, len(held) :]
+            self.basis = whitener @ free
+        self.latest_key = np.zeros(self.basis.shape[1]).tobytes()
+        self.normals, self.slack, self.snap, self.largest_error = _whiten_bounds(
+            start.x, likelihood.lower, likelihood.upper, whitener, self.basis, likelihood.n_types
+        )
 
-        # A gross misfit would otherwise give gradients too large for SLSQP's arithmetic.
-        self.dispersion = objective.at(x).dispersion.item()
-        self.information = ridged_information(objective.at(x))
-        whitener = np.linalg.inv(np.linalg.cholesky(self.information).T)
-        self.errors = np.linalg.norm(whitener, axis=1)
-        self.basis = whitener
-        if len(held):
-            rows = held @ whitener
-            self.basis = whitener @ null_space(rows / np.linalg.norm(rows, axis=1, keepdims=True))
-        self.covariance = self.basis @ self.basis.T
-
-        normals = np.vstack([-self.basis, self.basis, -self.basis[:n_types].sum(axis=0)])
-        slack = np.concatenate([x - self.lower, self.upper - x, [x[:n_types].sum() - LEAST_TOTAL]])
-        lengths = np.linalg.norm(normals, axis=1)
-        unheld_lengths = np.concatenate([self.errors, self.errors, [self.errors[:n_types].sum()]])
-        reachable = np.isfinite(slack) & (lengths > 1e-9 * unheld_lengths)
-        self.normals = normals[reachable] / lengths[reachable, None]
-        self.slack = np.maximum(slack[reachable], 0) / lengths[reachable]
-
-    def run(self, tol: float, max_evals: int) -> Optimum:
+    def run(self, tol: float, max_evals: int) -> bool:
+        """Move ``best`` toward the optimum, and say whether it got there."""
         if not self.basis.size:
-            return Optimum(self.x, self.objective.value(self.x), self.covariance, 1, True)
-        tolerance = kkt_tolerance(tol, self.x[: self.objective.n_types], self.covariance).item()
+            return True
+        self.tolerance = min(max(tol / (self.largest_error + 1e-300), _FINEST), _COARSEST)
         found = minimize(
             self._evaluate,
             np.zeros(self.basis.shape[1]),
-            is_converged=lambda u, gradient: self._kkt_residual(u, gradient) < tolerance,
-            max_evals=max_evals,
+            is_converged=self._is_converged,
+            max_evals=1 + min(max_evals, _EVALS_PER_ROUND),
             algorithm="slsqp",
             inequalities=(self.normals, self.slack),
         )
-        x = self._parameters(found.x)
-        return Optimum(
-            x, found.value * self.dispersion, self.covariance, found.n_evals, found.converged
-        )
-
-    def _parameters(self, u: Array) -> Array:
-        if not u.any():
-            return self.x
-        x = np.minimum(self.x + self.basis @ u, self.upper)
-        return np.where(x - self.lower < 1e-2 * _TOUCHING * self.errors, self.lower, x)
+        self.n_evals = found.n_evals - 1  # the start was known
+        # After a long move, the information at the start no longer gives fair units.
+        return found.converged and found.x @ found.x < 4 * self.likelihood.n_genes
 
     def _evaluate(self, u: Array) -> tuple[float, Array]:
-        value, gradient = self.objective(self._parameters(u))
-        return value / self.dispersion, gradient @ self.basis / self.dispersion
+        likelihood = self.likelihood
+        # SLSQP asks again for the start, and for a point that its line search accepted.
+        if (key := u.tobytes()) != self.latest_key:
+            self.latest_key = key
+            x = _move(self.start.x, self.basis, u, likelihood.lower, likelihood.upper, self.snap)
+            self.latest = likelihood.evaluate(x)
+        gradient = self.latest.gradient.dot(self.basis)
+        return self.latest.value / self.dispersion, gradient / self.dispersion
 
-    def _kkt_residual(self, u: Array, gradient: Array) -> float:
-        """The length of the gradient that the touching constraints do not hold back."""
-        touching = self.normals[self.slack - self.normals @ u < _TOUCHING]
-        if not len(touching):
-            return float(np.linalg.norm(gradient))
-        return nnls(touching.T, -gradient, maxiter=100 * len(touching))[1]
+    def _is_converged(self, u: Array, gradient: Array) -> bool:
+        self.best = self.latest
+        return _kkt_residual(self.normals, self.slack, u, gradient) < self.tolerance
+
+
+@kernel
+def _add_ridge(information: Array, x: Array, gradient: Array, n_types: int, n_genes: int) -> None:
+    for i in range(len(x)):
+        own = information[i, i]
+        if i < n_types:  # no amount is less sure than the size of their sum
+            information[i, i] += 1e-12 * own + x[:n_types].sum() ** -2
+        else:
+            information[i, i] += 1e-3 * own if own > 0 else 1.0
+        # A parameter pressed hard against its bound gets a smaller unit, for SLSQP's sake.
+        information[i, i] += gradient[i] ** 2 / (100 * n_genes)
+
+
+@kernel
+def _whiten_bounds(
+    x: Array, lower: Array, upper: Array, whitener: Array, basis: Array, n_types: int
+) -> tuple:
+    """The bounds that ``basis`` can reach, as unit normals and their distances.
+
+    Also how near its bound each parameter is put on it, and the largest standard error of an
+    amount, as a share of their sum.
+    """
+    size, n_free = basis.shape
+    normals, slack = np.zeros((2 * size + 1, n_free)), np.zeros(2 * size + 1)
+    snap, total, largest, n_bounds = np.empty(size), x[:n_types].sum(), 0.0, 0
+    for i in range(size):
+        error, length = _length(whitener[i]), _length(basis[i])
+        snap[i] = 0.01 * _TOUCHING * error
+        largest = max(largest, (i < n_types) * length / total)
+        for sign, room in ((-1.0, x[i] - lower[i]), (1.0, upper[i] - x[i])):
+            if room < np.inf and length > 1e-9 * error:
+                for k in range(n_free):
+                    normals[n_bounds, k] = sign * basis[i, k] / length
+                slack[n_bounds], n_bounds = max(room, 0.0) / length, n_bounds + 1
+
+    for j in range(n_types):
+        for k in range(n_free):
+            normals[n_bounds, k] -= basis[j, k]
+    length = _length(normals[n_bounds])
+    if length > 1e-9 * largest * total:
+        for k in range(n_free):
+            normals[n_bounds, k] /= length
+        slack[n_bounds], n_bounds = max(total - _LEAST_TOTAL, 0.0) / length, n_bounds + 1
+    return normals[:n_bounds], slack[:n_bounds], snap, largest
+
+
+@kernel
+def _move(start: Array, basis: Array, u: Array, lower: Array, upper: Array, snap: Array) -> Array:
+    x = np.dot(basis, u)
+    for i in range(len(x)):
+        x[i] = min(start[i] + x[i], upper[i])
+        if x[i] - lower[i] < snap[i]:
+            x[i] = lower[i]
+    return x
+
+
+@kernel
+def _kkt_residual(normals: Array, slack: Array, u: Array, gradient: Array) -> float:
+    """The length of the gradient that the touching constraints do not hold back."""
+    touching = normals[np.flatnonzero(slack - np.dot(normals, u) < _TOUCHING)]
+    if not len(touching):
+        return _length(gradient)
+    multipliers = nonnegative_minimum(np.dot(touching, touching.T), -np.dot(touching, gradient))
+    return _length(gradient + np.dot(multipliers, touching))
+
+
+@kernel
+def _length(vector: Array) -> float:
+    return math.sqrt(np.dot(vector, vector))

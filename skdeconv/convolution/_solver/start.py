@@ -1,109 +1,161 @@
 """Starting points close enough to the optimum for a few quasi-Newton steps to finish."""
 
+import math
+from functools import singledispatch
+
 import numpy as np
 
+from ..._core.compiled import kernel
 from ..._core.types import Array
-from .._model.likelihood import NOISE_LOWER, NOISE_UPPER, SPREAD_OFFSET, Objective
-from .._model.nnls import bounded_minimum, nonnegative_fit
-from .._model.stacks import as_matrix, entries, total
+from .._model.counting import CountingLikelihood
+from .._model.likelihood import Likelihood
+from .._model.nnls import nonnegative_fit, nonnegative_minimum
+from .._model.platform import SPREAD_PER_PLATFORM, PlatformLikelihood, spread_prior
+from .._model.signature import MEAN, SIZE, mix_layers
+from .._model.unknown import KNEE, OpenLikelihood
 
-_START_TAILS = 0.1
+# Typical of real samples. The fit moves them.
+_START_TAILS, _START_PLATFORM = 0.1, 0.3
 # Squared residuals are capped at this many variances, so that outliers do not set the noise.
 _OUTLIER = 9
 
 
-def first_start(objective: Objective) -> Array:
-    """Reweighted least squares, with the noise that its residuals show."""
-    signature, y = objective.signature, objective.y
-    amounts = np.full(objective.n_types, 1 / objective.n_types)
-    if not objective.fit_noise:
-        for _ in range(3):
-            variance = (amounts**2 + 1e-6) @ signature.covariances.variances
-            amounts = _least_squares(objective, y, variance)
-        return amounts
+@singledispatch
+def start_from(likelihood: Likelihood, amounts: Array, n_steps: int) -> Array:
+    """Improve ``amounts`` by reweighted least squares, and add the noise that suits them."""
+    means, variances = likelihood.signature.means, likelihood.signature.covariances.variances
+    for _ in range(n_steps):
+        # A little of each type, so that every gene has a variance.
+        variance = (amounts**2 + 1e-6) @ variances
+        amounts = _least_squares(means, likelihood.y, variance, likelihood.fit_scale)
+    return amounts
 
-    for _ in range(2):
+
+@start_from.register
+def _(likelihood: PlatformLikelihood, amounts: Array, n_steps: int) -> Array:
+    data = likelihood.signature.layers, likelihood.y, likelihood.least_variance
+    x = _platform_start(*data, likelihood.fit_scale, amounts, n_steps, True)
+    return np.minimum(np.maximum(x, likelihood.lower), likelihood.upper)
+
+
+@start_from.register
+def _(likelihood: CountingLikelihood, amounts: Array, n_steps: int) -> Array:
+    magnitudes = np.abs(likelihood.signature.means)
+    for _ in range(n_steps):
+        mean = amounts @ magnitudes + likelihood.stray
+        variance = mean * (likelihood.step + _START_PLATFORM * mean)
+        amounts = _least_squares(magnitudes, likelihood.y, variance, likelihood.fit_scale)
+    return np.append(amounts, _START_PLATFORM)
+
+
+@start_from.register
+def _(likelihood: OpenLikelihood, amounts: Array, n_steps: int) -> Array:
+    profiles, y = likelihood.signature.means, likelihood.y
+    for _ in range(n_steps):
+        mean = amounts @ profiles
+        variance = (mean + KNEE) * (y + KNEE) / likelihood.weights
+        amounts = _least_squares(profiles, y, variance, True)
+    ratios = np.log((y + KNEE) / (amounts @ profiles + KNEE))
+    return np.append(amounts, max(np.abs(ratios).mean(), likelihood.lower[-1]))
+
+
+def start_without_bias(likelihood: Likelihood, amounts: Array) -> Array:
+    """``amounts``, with the noise that suits them if no gene has a bias and tails are normal."""
+    if not isinstance(likelihood, PlatformLikelihood):
+        return np.append(amounts, likelihood.noise_lower)
+    data = likelihood.signature.layers, likelihood.y, likelihood.least_variance
+    x = _platform_start(*data, likelihood.fit_scale, amounts, 0, False)
+    return np.clip(x, likelihood.lower, likelihood.upper)
+
+
+@kernel
+def _least_squares(means: Array, y: Array, variance: Array, fit_scale: bool) -> Array:
+    amounts = nonnegative_fit(means, y, variance, not fit_scale)
+    if amounts.sum() < 1e-3:  # no mixture resembles the sample
+        amounts[:] = 1 / len(amounts)
+    if not fit_scale:
+        amounts /= amounts.sum()
+    return amounts
+
+
+@kernel
+def _platform_start(
+    layers: Array,
+    y: Array,
+    least_variance: float,
+    fit_scale: bool,
+    amounts: Array,
+    n_steps: int,
+    has_bias: bool,
+) -> Array:
+    """Alternate between the amounts and the (platform, spread, counting) of their residuals."""
+    means, magnitudes = layers[MEAN], layers[SIZE]
+    n_types, n_genes = means.shape
+    target, variance = np.empty(n_genes), np.empty(n_genes)
+    for _ in range(min(n_steps, 2)):
         # Counting y in the size keeps a gene far above its mean from taking over.
-        sizes = amounts @ signature.magnitudes + np.abs(y)
-        variance = (sizes + 0.01 * objective.average(sizes)) ** 2
-        amounts = _least_squares(objective, y, np.where(objective.measured, variance, np.inf))
-    fit = _Residuals(objective, amounts)
-    noise = fit.refine(fit.guess())
-    for _ in range(3):
-        variance = fit.variance(noise) + fit.residual**2 / _OUTLIER
-        amounts = _least_squares(objective, fit.mean + fit.residual, variance)
-        fit = _Residuals(objective, amounts)
-        noise = fit.refine(noise)
-    return _join(amounts, noise)
+        sizes = np.dot(amounts, magnitudes) + np.abs(y)
+        variance = (sizes + 0.01 * sizes.sum() / n_genes) ** 2
+        amounts = _least_squares(means, y, variance, fit_scale)
+
+    mean, residual, known, parts = _residuals(layers, y, least_variance, amounts)
+    noise = _guess_noise(residual, parts, least_variance)
+    if not has_bias:
+        parts[0] = 0
+        noise[1] += 1
+    for step in range(max(n_steps + 1, 3)):
+        if 0 < step <= n_steps:
+            modelled = np.dot(noise, parts)
+            for g in range(n_genes):
+                target[g] = mean[g] + residual[g]
+                variance[g] = known[g] + modelled[g] + residual[g] ** 2 / _OUTLIER
+            amounts = _least_squares(means, target, variance, fit_scale)
+            mean, residual, known, parts = _residuals(layers, y, least_variance, amounts)
+        noise = _refine_noise(noise, residual, known, parts, n_types)
+    return np.concatenate((amounts, noise, np.full(1, has_bias * _START_TAILS)))
 
 
-def other_starts(objective: Objective) -> list[Array]:
-    """The centre of the simplex, and a point near each vertex."""
-    centre = np.full(objective.n_types, 1 / objective.n_types)
-    points = [centre, *(0.98 * np.eye(objective.n_types) + 0.02 * centre)]
-    return [with_noise(objective, amounts) for amounts in points]
+@kernel
+def _residuals(layers: Array, y: Array, least_variance: float, amounts: Array) -> tuple:
+    """The mean, the residual, its known variance, and that from one unit of each kind of noise."""
+    mixed = mix_layers(layers, amounts)
+    residual, known, parts = np.empty(len(y)), np.empty(len(y)), np.empty((3, len(y)))
+    for g in range(len(y)):
+        mean, size, variance, error = mixed[:, g]
+        known[g] = error + least_variance
+        parts[0, g] = mean**2 + SPREAD_PER_PLATFORM * variance
+        parts[1, g], parts[2, g] = variance, size
+        # Close to mean * log(y / mean), by Carlson's formula, but finite for any y.
+        seen, least = abs(y[g]), math.sqrt(known[g])
+        middle = (size + seen + 4 * math.sqrt((size + least) * (seen + least))) / 6
+        residual[g] = (y[g] - mean) * (size + least) / (middle + least / 3)
+    return mixed[MEAN], residual, known, parts
 
 
-def with_noise(objective: Objective, amounts: Array, platform: bool = True) -> Array:
-    """Complete amounts to a parameter vector, with or without platform bias."""
-    if not objective.fit_noise:
-        return amounts
-    fit = _Residuals(objective, amounts)
-    noise = fit.guess()
-    if not platform:
-        fit.parts[0] = 0
-        noise = fit.refine(noise + np.array([0, 1, 0]))
-    return _join(amounts, fit.refine(fit.refine(noise)))
+@kernel
+def _guess_noise(residual: Array, parts: Array, least_variance: float) -> Array:
+    """Put the typical residual down to platform bias, and a fifth as much to spread."""
+    typical, spread_per_bias = 0.0, 1e-300
+    for g in range(len(residual)):
+        biased = parts[0, g] + least_variance
+        typical += min(abs(residual[g]) / math.sqrt(biased), 2.0) / len(residual)
+        spread_per_bias += parts[1, g] / biased / len(residual)
+    return np.array([typical**2, min(0.2 * typical**2 / spread_per_bias, 1.0), 0.0])
 
 
-def _join(amounts: Array, noise: Array) -> Array:
-    noise = np.concatenate([noise, np.full_like(noise[..., :1], _START_TAILS)], axis=-1)
-    return np.concatenate([amounts, np.clip(noise, NOISE_LOWER, NOISE_UPPER)], axis=-1)
+@kernel
+def _refine_noise(noise: Array, residual: Array, known: Array, parts: Array, n_types: int) -> Array:
+    """One scoring step of a gamma regression of the squared residuals, under the prior."""
+    variance, excess = known + np.dot(noise, parts), np.empty(len(known))
+    for g in range(len(known)):
+        excess[g] = min(residual[g] ** 2 / variance[g], _OUTLIER) - known[g] / variance[g]
+    design = parts / variance
+    gram, moments = np.dot(design, design.T), np.dot(design, excess)
 
-
-class _Residuals:
-    """What given amounts leave unexplained, and the (platform, spread, counting) that suit it."""
-
-    def __init__(self, objective: Objective, amounts: Array) -> None:
-        signature, y = objective.signature, objective.y
-        self.objective = objective
-        self.mean = amounts @ signature.means
-        self.biased, self.biological, level = signature.noise_parts(amounts, self.mean)
-        self.parts = as_matrix(self.biased, self.biological, level)
-        self.known = amounts**2 @ signature.mean_errors + objective.floor
-        # Close to mean * log(y / mean), but finite for any y.
-        size, least = np.abs(y), np.sqrt(self.known)
-        middle = (level + size + 4 * np.sqrt((level + least) * (size + least))) / 6
-        self.residual = (y - self.mean) * (level + least) / (middle + least / 3)
-
-    def variance(self, noise: Array) -> Array:
-        return self.known + noise @ self.parts
-
-    def guess(self) -> Array:
-        """Put the typical residual down to platform bias, and a fifth as much to spread."""
-        objective, biological = self.objective, self.biological
-        biased = self.biased + objective.floor
-        platform = objective.average(np.sqrt(np.minimum(self.residual**2 / biased, 4))) ** 2
-        spread = np.minimum(0.2 * platform / (objective.average(biological / biased) + 1e-300), 1)
-        return np.concatenate([platform, spread, 0 * spread], axis=-1)
-
-    def refine(self, noise: Array) -> Array:
-        """One scoring step of a gamma regression of the squared residuals, under the prior."""
-        variance = self.variance(noise)
-        excess = np.minimum(self.residual**2 / variance, _OUTLIER) - self.known / variance
-        design = self.parts / variance
-        gram, moments = design @ design.mT, excess @ design.mT
-
-        _, spread, _ = entries(noise)
-        shifted = spread + SPREAD_OFFSET
-        weight = 2 * self.objective.prior_shape / shifted**2
-        favoured = spread + shifted * (1 - np.minimum(shifted / (1 + SPREAD_OFFSET), 1.5))
-        gram[..., 1:2, 1:2] += weight
-        moments[..., 1:2] += weight * favoured
-        return bounded_minimum(gram, -moments, 0.0, np.inf)
-
-
-def _least_squares(objective: Objective, y: Array, variance: Array) -> Array:
-    amounts = nonnegative_fit(objective.signature.means, y, variance, not objective.fit_scale)
-    amounts = np.where(total(amounts) < 1e-3, 1 / objective.n_types, amounts)
-    return amounts if objective.fit_scale else amounts / total(amounts)
+    _, spread, _ = noise
+    _, slope, curvature = spread_prior(spread, n_types)
+    # Far above its mode the prior is nearly linear, and a full Newton step would overshoot.
+    favoured = max(spread - slope / curvature, spread / 2)
+    gram[1, 1] += 2 * curvature
+    moments[1] += 2 * curvature * favoured
+    return nonnegative_minimum(gram, moments)

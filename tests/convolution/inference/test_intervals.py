@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skdeconv import ConvolutionDeconvolver, loglik_multivariate, make_pseudobulk
+from skdeconv import ConvolutionDeconvolver, Reference, make_pseudobulk
 from skdeconv.datasets import make_convolution
 
 
@@ -20,12 +20,70 @@ def test_known_test_of_absence(exact):
     assert result.pvalue[0, 2] == pytest.approx(0.2988188, abs=1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"fit_scale": False, "fit_noise": False}])
-def test_intervals_cover_data_from_the_model(options):
+def coverage_and_width(model, bulk, truth):
+    """The width is relative to that of a normal interval around each type's actual error."""
+    lower, upper = model.predict_interval(bulk)
+    errors = np.sqrt(np.mean((model.predict(bulk) - np.asarray(truth)) ** 2, axis=0))
+    covered = np.asarray((lower <= truth) & (truth <= upper))
+    return covered.mean(), np.mean(upper - lower) / (2 * 1.96 * errors.mean())
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"fit_scale": False}, {"fit_scale": False, "fit_noise": False}]
+)
+def test_intervals_cover_data_from_the_model_and_no_more(options):
     data = make_convolution(150, 40, concentration=0.5, random_state=0)
     model = ConvolutionDeconvolver(data.reference, **options).fit()
-    lower, upper = model.predict_interval(data.bulk)
-    assert 0.93 <= np.mean((lower <= data.proportions) & (data.proportions <= upper)) <= 0.975
+    coverage, width = coverage_and_width(model, data.bulk, data.proportions)
+    assert 0.93 <= coverage <= 0.975
+    assert 0.7 < width < 1.1
+
+
+@pytest.mark.parametrize("marker_bias", ["auto", 0.2])
+def test_intervals_cover_a_shared_bias_and_no_more(study, marker_bias):
+    random = np.random.default_rng(0)
+    truth, means = random.dirichlet([2] * 3, 100), study.cells.groupby(study.labels).mean()
+    bulk = (
+        truth * random.lognormal(0, 0.2, truth.shape) @ means * random.lognormal(0, 0.5, (100, 600))
+    )
+    model = ConvolutionDeconvolver(study.model.reference_, marker_bias=marker_bias).fit()
+    coverage, width = coverage_and_width(model, bulk, truth)
+    assert coverage > 0.92
+    assert 0.8 < width < 1.5
+
+
+def test_intervals_widen_with_the_misfit(study):
+    noise = np.random.default_rng(0).normal(size=600)
+    bounds = [study.model.predict_interval(study.bulk * np.exp(sd * noise)) for sd in (0, 1)]
+    assert 1.5 < np.ptp(bounds[1], axis=0).mean() / np.ptp(bounds[0], axis=0).mean() < 3
+
+
+def test_a_test_rejects_where_the_lower_bound_is_positive(study):
+    rare = np.geomspace(1e-3, 0.5, 60)
+    truth = np.column_stack([rare, (1 - rare) / 2, (1 - rare) / 2])
+    means = study.cells.groupby(study.labels).mean()
+    bulk = truth @ means * np.random.default_rng(0).lognormal(0, 0.7, 600)
+    rejected = study.model.test_absence(bulk).pvalue[:, 0] < 0.025
+    assert 10 < rejected.sum() < 50
+    assert np.sum(rejected != (study.model.predict_interval(bulk)[0][:, 0] > 0)) <= 1
+
+
+@pytest.mark.parametrize("fit_noise", [True, False])
+def test_the_sum_of_close_types_is_surer_than_its_parts(fit_noise):
+    random = np.random.default_rng(0)
+    means = random.lognormal(3, 1, (3, 60))
+    means[2] = means[1] * random.lognormal(0, 0.15, 60)
+    truth, reference = random.dirichlet([3] * 3, 60), Reference(means, (0.2 * means) ** 2)
+    bulk = np.einsum("ij,ijg->ig", truth, random.normal(means, 0.2 * means, (60, 3, 60)))
+    fine, grouped = (
+        ConvolutionDeconvolver(reference, fit_noise=fit_noise, type_groups=groups).fit()
+        for groups in (None, {"close": [1, 2]})
+    )
+    coverage, width = coverage_and_width(grouped, bulk, truth @ [[1, 0], [0, 1], [0, 1]])
+    assert coverage > 0.88
+    assert 0.7 < width < 1.3
+    parts, whole = (np.ptp(model.predict_interval(bulk[:9]), axis=0) for model in (fine, grouped))
+    assert (whole[:, 1] < parts[:, 1:].sum(axis=1) / 3).all()
 
 
 def test_intervals_at_the_boundary(exact):
@@ -75,54 +133,3 @@ def test_the_choice_of_markers_does_not_make_an_absent_type_appear(draw_counts):
     models = [ConvolutionDeconvolver().fit(draw_counts(types, s), types) for s in range(1, 9)]
     assert np.mean([model.test_absence(bulk).pvalue[:, 2] < 0.05 for model in models]) < 0.1
     assert np.mean([model.predict_interval(bulk)[0][:, 2] > 0 for model in models[:3]]) < 0.1
-
-
-def test_profiles_follow_the_closed_form_even_where_a_gene_is_missing():
-    data = make_convolution(2, 12, random_state=0)
-    means, covariances = data.reference.means, data.reference.covariances
-    model = ConvolutionDeconvolver(data.reference, fit_scale=False, fit_noise=False).fit()
-    bulk = data.bulk.copy()
-    bulk[1, 4] = np.nan
-    for y, p, found in zip(bulk, model.predict(bulk), model.predict_profiles(bulk), strict=True):
-        seen = ~np.isnan(y)
-        total = np.tensordot(p**2, covariances, 1)[seen][:, seen]
-        pull = np.linalg.solve(total, (y - p @ means)[seen])
-        assert_allclose(found, means + p[:, None] * (covariances[:, :, seen] @ pull))
-        assert_allclose((p @ found)[seen], y[seen])
-
-
-def test_default_profiles_beat_the_means_in_any_units():
-    data = make_convolution(10, correlation=0.8, random_state=0)
-    found = ConvolutionDeconvolver(data.reference).fit().predict_profiles(1e3 * data.bulk)
-    errors = [np.mean((guess - data.profiles) ** 2) for guess in (found, data.reference.means)]
-    assert errors[0] < 0.6 * errors[1]
-
-
-def test_diagnostics_of_the_exact_model():
-    data = make_convolution(20, 60, random_state=0)
-    model = ConvolutionDeconvolver(data.reference, fit_scale=False, fit_noise=False).fit()
-    report, p = model.diagnose(data.bulk), model.predict(data.bulk)
-    arrays = data.reference.means.T, data.reference.covariances.T
-    assert_allclose(report.log_likelihood[0], loglik_multivariate(p[0], data.bulk[0], *arrays))
-    assert report.converged.all()
-    assert (report.n_markers == 60).all()
-    assert report.misfit.mean() == pytest.approx(1, abs=0.15)
-    assert model.diagnose(2 * data.bulk).misfit.min() > 3
-
-
-def test_the_platform_noise_is_recovered():
-    data = make_convolution(
-        5, 300, correlation=0, variation=0.05, platform_noise=0.5, random_state=0
-    )
-    report = ConvolutionDeconvolver(data.reference).fit().diagnose(data.bulk)
-    assert_allclose(report.noise, 0.5, atol=0.08)
-
-
-def test_a_type_left_out_of_the_reference_is_unexplained(study):
-    kept = study.labels != "T"
-    partial = ConvolutionDeconvolver().fit(study.cells[kept], study.labels[kept])
-    whole, part = study.model.diagnose(study.bulk), partial.diagnose(study.bulk)
-    common = study.truth["T"].to_numpy() > 0.1
-    assert (part.unexplained >= whole.unexplained).all()
-    assert (part.unexplained > 1.5 * whole.unexplained)[common].all()
-    assert (part.r2 < whole.r2)[common].all()

@@ -1,15 +1,22 @@
-from itertools import count
+import signal
+import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from skdeconv import ConvolutionDeconvolver, Reference, loglik_multivariate
-from skdeconv.convolution._model.likelihood import Objective
+from skdeconv.convolution._model.counting import CountingLikelihood
+from skdeconv.convolution._model.covariance import Diagonal
+from skdeconv.convolution._model.likelihood import ExactLikelihood
+from skdeconv.convolution._model.platform import PlatformLikelihood
+from skdeconv.convolution._model.signature import Signature
+from skdeconv.convolution._solver.slsqp import Stopping, solve
 from skdeconv.datasets import make_convolution
 
 
@@ -65,7 +72,7 @@ def test_reaches_exact_zeros(fit_noise):
     assert_allclose(found[0], [0.6, 0.4, 0], atol=0.03)
 
 
-@pytest.mark.filterwarnings("ignore:The markers cannot tell")
+@pytest.mark.filterwarnings("ignore:The markers cannot tell", "ignore:The reference cannot")
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     seed=st.integers(0, 2**32 - 1),
@@ -95,16 +102,41 @@ def test_running_out_of_evaluations_warns_and_names_the_samples(study):
         assert not model.diagnose(study.bulk).converged.any()
 
 
-@pytest.mark.parametrize("fit_noise", [False, True])
-def test_ctrl_c_stops_a_prediction(study, monkeypatch, fit_noise):
-    model = ConvolutionDeconvolver(fit_noise=fit_noise).fit(study.cells, study.labels)
-    evaluate, calls = Objective.evaluate, count()
+@pytest.mark.parametrize("kind", [PlatformLikelihood, CountingLikelihood])
+def test_scipy_cannot_improve_on_an_optimum_or_leave_its_zeros(kind):
+    data = make_convolution(
+        10, 60, 4, correlation=0, platform_noise=0.3, concentration=0.3, random_state=0
+    )
+    means, variances = data.reference.means.copy(), data.reference.variances.copy()
+    signature, n_zeros = Signature(means, Diagonal(variances), variances / 100), 0
+    for y in np.random.default_rng(0).poisson(data.bulk / 10).astype(float):
+        likelihood = kind(signature, y, True)
+        point, converged = solve(likelihood, Stopping(1e-5, 500))
+        bounds = np.column_stack([likelihood.lower, likelihood.upper])
+        peer = minimize(
+            lambda x, f=likelihood: f.evaluate(x).value, point.x, bounds=bounds, tol=1e-13
+        )
+        assert converged
+        assert peer.fun > point.value - 1e-4
+        assert_array_equal(peer.x[:4] == 0, point.x[:4] == 0)
+        n_zeros += np.sum(point.x[:4] == 0)
+    assert n_zeros > 0
 
-    def interrupted(self, x):
-        if next(calls) == 3:  # in the midst of a search
-            raise KeyboardInterrupt
+
+@pytest.mark.parametrize(
+    ("kind", "fit_noise"), [(ExactLikelihood, False), (PlatformLikelihood, True)]
+)
+def test_ctrl_c_inside_nlopt_stops_a_prediction(study, monkeypatch, kind, fit_noise):
+    model = ConvolutionDeconvolver(fit_noise=fit_noise).fit(study.cells, study.labels)
+    evaluate, interrupted = kind.evaluate, []
+
+    def interrupt_within_nlopt(self, x):
+        if any(Path(frame.filename).name == "nlopt.py" for frame in traceback.extract_stack()):
+            interrupted.append(x)
+            signal.raise_signal(signal.SIGINT)
         return evaluate(self, x)
 
-    monkeypatch.setattr(Objective, "evaluate", interrupted)
+    monkeypatch.setattr(kind, "evaluate", interrupt_within_nlopt)
     with pytest.raises(KeyboardInterrupt):
         model.predict(study.bulk)
+    assert len(interrupted) == 1

@@ -2,29 +2,28 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import lsq_linear, nnls
+from scipy.optimize import nnls
 
-from skdeconv.convolution._model.nnls import bounded_minimum, nonnegative_fit
+from skdeconv.convolution._model.nnls import nonnegative_fit, nonnegative_minimum
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+
 seeds = st.integers(0, 2**32 - 1)
 
 
 @quick
 @given(seeds, st.integers(1, 12), st.sampled_from([0, 30]))
-def test_bounded_minima_are_scipys_in_a_stack_and_alone(seed, size, collinearity):
+def test_minima_and_their_zeros_are_scipys(seed, size, collinearity):
     random = np.random.default_rng(seed)
-    designs = random.normal(size=(8, 15, size)) + collinearity * random.normal(size=(8, 15, 1))
-    targets = random.normal(0, 5, (8, 1, 15))
-    lower = -random.choice([0, 0.3], (8, 1, size))
-    upper = lower + random.choice([0.3, 1, np.inf], lower.shape)
-    problem = designs.mT @ designs, -targets @ designs, lower, upper
-    for i, found in enumerate(bounded_minimum(*problem)[:, 0]):
-        bounds = lower[i, 0], upper[i, 0]
-        peer = lsq_linear(designs[i], targets[i, 0], bounds, method="bvls", tol=1e-14, max_iter=500)
-        assert_allclose(found, peer.x, atol=1e-7)
-        assert_array_equal(found == bounds[0], peer.active_mask == -1)
-        assert_allclose(bounded_minimum(problem[0][i], problem[1][i, 0], *bounds), found)
+    design = random.normal(size=(15, size)) + collinearity * random.normal(size=(15, 1))
+    target = random.normal(0, 5, 15)
+    found, peer = (
+        nonnegative_minimum(design.T @ design, target @ design),
+        nnls(design, target, maxiter=500)[0],
+    )
+    assert_allclose(found, peer, atol=1e-7)
+    assert_array_equal(found == 0, peer == 0)
 
 
 @quick
@@ -36,7 +35,7 @@ def test_nonnegative_fits_are_as_close_as_scipys_in_any_units(seed, n_genes):
     least = nnls((rows / sd).T, y / sd)[1]
     # A repeated row and an empty one make the normal equations singular.
     rows = np.vstack([rows, rows[0], 0 * y]) * 10.0 ** random.integers(-8, 8, (7, 1))
-    weights = nonnegative_fit(rows, y, sd**2)
+    weights = nonnegative_fit(rows, y, sd**2, False)
     assert weights.min() >= 0
     assert_allclose(np.linalg.norm((y - weights @ rows) / sd), least, atol=1e-6)
 

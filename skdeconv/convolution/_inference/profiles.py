@@ -1,0 +1,67 @@
+"""Each type's own expression in one sample."""
+
+import numpy as np
+
+from ..._core.types import Array
+from .sample import Sample
+
+# Added to a gene and to its fit before their ratio is taken, as a share of the average gene.
+_FAINT = 1e-4
+
+
+def profiles(sample: Sample, genes: Array) -> Array:
+    """Shape (n_reported, n_genes), in the reference's units, on some genes of the atlas."""
+    panel, amounts = sample.panel, sample.amounts
+    columns = np.searchsorted(panel.genes, genes)
+    fitted = _most_probable(sample).take(columns, axis=1)
+    if sample.options.fit_noise:
+        y, faint = (
+            np.maximum(sample.values[columns] / sample.unit, 0),
+            _FAINT * panel.probes.averages.mean(),
+        )
+        fitted = np.maximum(fitted, 0)
+        mean = amounts @ fitted
+        y = np.where(np.isnan(y), mean, y)
+        if sample.options.unknown:  # the excess is the unknown type's, as far as there is one
+            share = max(1 - amounts.sum(), 0)
+            excess = np.maximum(y - mean, 0) * (share > 1e-9)
+            fitted = _share_out(fitted, amounts, (y - excess + faint) / (mean + faint))
+            fitted = np.vstack([fitted, excess / max(share, 1e-9)])
+            amounts = np.append(amounts, share)
+        else:
+            fitted = _share_out(fitted, amounts, (y + faint) / (mean + faint))
+
+    # A group's profile is the average of its members', by their amounts if it has any.
+    members = sample.report.members
+    if members.shape[0] == members.shape[1]:
+        return fitted
+    weights = np.where((members @ amounts > 0)[:, None], members * amounts, members)
+    return weights / weights.sum(axis=1, keepdims=True) @ fitted
+
+
+def _most_probable(sample: Sample) -> Array:
+    """The means, moved on the markers by the part of the residual that the covariances explain."""
+    panel, density = sample.panel, sample.point.density
+    if density is None:
+        return panel.means
+    pull = np.zeros(len(panel.markers))
+    pull[sample.measured] = density.pull
+    shifts = sample.noise.get("spread", 1.0) * panel.signature.covariances.times(pull)
+    moved = panel.means.copy()
+    moved[:, panel.markers] += sample.amounts[:, None] * shifts
+    return moved
+
+
+def _share_out(fitted: Array, amounts: Array, ratios: Array) -> Array:
+    """Rescale the types' values so that each gene's mixture changes by its ratio.
+
+    If each type's log expression varies alike, a type's likeliest log change is in proportion to
+    its part of the gene. So the type that dominates a gene takes its change, and the rest stay put.
+    """
+    parts = amounts[:, None] * fitted
+    parts /= parts.sum(axis=0) + 1e-300
+    changes = np.exp(parts * (np.log(ratios) / (np.einsum("jg,jg->g", parts, parts) + 1e-300)))
+    # That is exact only for small changes, so a last common factor makes the sum right.
+    reached = np.einsum("jg,jg->g", parts, changes)
+    changes *= np.divide(ratios, reached, out=np.ones_like(ratios), where=reached > 0)
+    return fitted * changes

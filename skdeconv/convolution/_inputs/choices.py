@@ -1,0 +1,104 @@
+"""Reads the parameters that name genes or cell types: markers, cell sizes and groups of types."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.labels import fold, label_array
+from ..._core.messages import listing, warn
+from ..._core.types import Array
+from .expression import type_names
+from .genes import GeneIndex
+
+UNKNOWN = "unknown"
+
+
+class Types(NamedTuple):
+    """The types that are fitted, and those that are reported, which may be sums of them."""
+
+    fitted: Array
+    reported: Array
+    members: Array  # (n_reported, n_fitted), of ones and zeros
+
+
+def read_types(cell_types: Array, unknown: bool, type_groups: Mapping[Any, Any] | None) -> Types:
+    """A group takes the place of its first member, and the unknown type comes last."""
+    owners: dict[int, Any] = {}
+    for group, names in (type_groups or {}).items():
+        members = _as_list(names)
+        if not members:
+            raise ValueError(f"type_groups gives no cell type for {group!r}.")
+        for name, j in zip(members, find_types(members, cell_types).tolist(), strict=True):
+            if j < 0:
+                raise ValueError(
+                    f"type_groups names {name!r}, which is not among the reference's cell types: "
+                    f"{listing(cell_types, 20)}."
+                )
+            if owners.setdefault(j, group) != group:
+                raise ValueError(f"type_groups puts {name!r} in both {owners[j]!r} and {group!r}.")
+    for j, name in enumerate(cell_types.tolist()):
+        if j not in owners and name in owners.values():
+            raise ValueError(f"The group {name!r} has the name of a cell type that is not in it.")
+
+    fitted = cell_types.tolist()
+    reported_as = [owners.get(j, name) for j, name in enumerate(fitted)]
+    if unknown:
+        if taken := [name for name in fitted + reported_as if fold(name) == UNKNOWN]:
+            raise ValueError(
+                f'unknown=True adds a type named "unknown", but there already is a type '
+                f"{taken[0]!r}. Rename it, or leave its rows out of the reference."
+            )
+        fitted, reported_as = [*fitted, UNKNOWN], [*reported_as, UNKNOWN]
+    reported = list(dict.fromkeys(reported_as))
+    members_of = np.array([[owner == name for owner in reported_as] for name in reported], float)
+    return Types(type_names(fitted), type_names(reported), members_of)
+
+
+def find_types(names: Any, cell_types: Array) -> Array:
+    """Each name's position among the types, exactly or else by letter case, or -1."""
+    known = [str(name) for name in cell_types.tolist()]
+    folded = [fold(name) for name in known]
+    loose = {name: j for j, name in enumerate(folded) if folded.count(name) == 1}
+    exact = {name: j for j, name in enumerate(known)}
+    return np.array([exact.get(str(name), loose.get(fold(name), -1)) for name in names], int)
+
+
+def read_sizes(sizes: Any, cell_types: Array) -> Array:
+    """One positive size a type, from a mapping or a sequence in the types' order."""
+    if hasattr(sizes, "keys"):
+        names = list(sizes.keys())
+        positions = find_types(cell_types, label_array(names))
+        if (positions < 0).any():
+            raise ValueError(f"No cell size is given for {listing(cell_types[positions < 0])}.")
+        sizes = [sizes[names[i]] for i in positions]
+    values = np.array(sizes, float)
+    if values.shape != cell_types.shape:
+        raise ValueError(f"There are {values.size} cell sizes for {len(cell_types)} cell types.")
+    if (bad := ~(np.isfinite(values) & (values > 0))).any():
+        raise ValueError(f"The cell size of {listing(cell_types[bad])} is not a positive number.")
+    return values
+
+
+def read_markers(markers: Any, genes: Array | None, n_genes: int, n_types: int) -> Array:
+    """The positions of the user's markers, which are names if the reference has names."""
+    if isinstance(markers, Mapping):
+        markers = [gene for own in markers.values() for gene in _as_list(own)]
+    names = label_array(markers)
+    index = GeneIndex(np.arange(n_genes) if genes is None else genes)
+    # One by one, as lists from several sources may spell the same gene in two ways.
+    found = np.array([index.find(names[[i]])[0] for i in range(len(names))], int)
+    positions, lost = np.unique(found[found >= 0]), names[found < 0]
+    message = f"The reference lacks {len(lost)} of the {len(names)} markers: {listing(lost, 10)}."
+    if genes is None:
+        message += " Its genes have no names, so markers must be positions."
+    if len(positions) < n_types:
+        start = f"{message} " * bool(len(lost))
+        raise ValueError(f"{start}{len(positions)} markers are too few for {n_types} cell types.")
+    if len(lost):
+        warn(f"{message} The others are used.")
+    return positions
+
+
+def _as_list(names: Any) -> list[Any]:
+    return [names] if np.isscalar(names) else list(names)

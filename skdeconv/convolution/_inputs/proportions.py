@@ -1,0 +1,115 @@
+"""Reads the measured proportions that a deconvolver is scored or calibrated on."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._core.frames import TableReader, is_anndata, obs_column, row_index
+from ..._core.messages import listing
+from ..._core.types import Array, Table
+from .choices import Types, find_types
+
+# Measured shares are rounded and imprecise, so they may sum to this much more than the whole.
+_SLACK = 1.1
+
+
+def true_proportions(y: Any, X: Table, n_samples: int, types: Types) -> Array:
+    """The fraction of every reported type in each sample of ``X``, to score estimates against."""
+    truth = _read(y, X, n_samples, types, "y")
+    if np.isnan(truth).any():
+        lacking = types.reported[np.isnan(truth).any(axis=0)]
+        raise ValueError(f"y lacks a proportion, or has NaN, for cell type {listing(lacking)}.")
+    if truth.max() > 1 + 1e-6:
+        raise ValueError("y must hold proportions between 0 and 1, not percentages or counts.")
+    return truth
+
+
+def measured_proportions(proportions: Any, X: Table, n_samples: int, types: Types) -> Array:
+    """Fractions, from fractions or percentages, with NaN for a type that was not measured."""
+    truth = _read(proportions, X, n_samples, types, "proportions")
+    totals, index = np.nansum(truth, axis=1), row_index(X)
+    whole = 100 if totals.max() > _SLACK else 1
+
+    def refuse(is_wrong: Any, fault: str) -> None:
+        if is_wrong.any():
+            rows = np.flatnonzero(is_wrong)
+            names = listing(rows if index is None else index[rows])
+            raise ValueError(f"The proportions of sample {names} {fault}.")
+
+    refuse(np.isnan(truth).all(axis=1), "are all missing")
+    refuse(totals > _SLACK * whole, "sum to more than 100: pass fractions or percentages")
+    is_complete = ~np.isnan(truth).any(axis=1)
+    refuse(is_complete & (totals == 0), "are all zero")
+    refuse(is_complete & (totals <= _SLACK) & (whole > 1), "are fractions, but others sum to more")
+    return truth / whole
+
+
+def _read(table: Any, X: Table, n_samples: int, types: Types, name: str) -> Array:
+    """Shape (n_samples, n_reported), with rows and columns matched by label where they have any."""
+    if is_anndata(X) and isinstance(table, list) and all(isinstance(key, str) for key in table):
+        table = X.obs[[obs_column(X, key, name).name for key in table]]
+    reader = TableReader(table, name=name, advice="Every column must be a cell type.")
+    values = reader.dense()[_match_rows(reader, row_index(X), n_samples)]
+    if (bad := (values < 0) | np.isinf(values)).any():
+        column = reader.column_name(np.argwhere(bad)[0, 1])
+        raise ValueError(f"{name} must hold proportions, but {column} has {values[bad][0]}.")
+    is_named = reader.has_names or (reader.labels is not None and 0 in types.reported.tolist())
+    if is_named:
+        return _by_type(values, reader.all_labels, types, name)
+    if values.shape[1] != len(types.reported):
+        raise ValueError(
+            f"{name} has shape {values.shape} and no column names, but there are "
+            f"{len(types.reported)} cell types: {listing(types.reported, 20)}."
+        )
+    return values
+
+
+def _match_rows(reader: TableReader, index: Any, n_samples: int) -> Array:
+    """For each sample, its row of the table."""
+    own, name = reader.index, reader.name
+    if own is not None and index is not None and not own.equals(index):
+        ours, theirs = list(map(str, index)), list(map(str, own))
+        numbered = [labels == list(map(str, range(len(labels)))) for labels in (ours, theirs)]
+        if set(ours) == set(theirs) or not any(numbered):
+            return _rows_by_label(ours, theirs, name)
+    if reader.shape[0] != n_samples:
+        raise ValueError(f"{name} has {reader.shape[0]} rows, but X has {n_samples} samples.")
+    return np.arange(n_samples)
+
+
+def _rows_by_label(ours: list[str], theirs: list[str], name: str) -> Array:
+    position = {label: i for i, label in enumerate(theirs)}
+    if lacking := [label for label in ours if label not in position]:
+        raise ValueError(f"{name} has no row for sample {listing(lacking)} of X.")
+    if extra := sorted(set(theirs) - set(ours)):
+        raise ValueError(f"{name} has rows for {listing(extra)}, which are not samples of X.")
+    if len(position) < len(theirs):
+        repeated = [label for i, label in enumerate(theirs) if position[label] != i]
+        raise ValueError(f"{name} has more than one row for sample {listing(repeated)}.")
+    return np.array([position[label] for label in ours])
+
+
+def _by_type(values: Array, labels: list[Any], types: Types, name: str) -> Array:
+    """A column holds a reported type, or one of the fitted types that a group sums."""
+    as_reported, as_fitted = find_types(labels, types.reported), find_types(labels, types.fitted)
+    as_fitted[as_reported >= 0] = -1
+    if strangers := [labels[i] for i in np.flatnonzero((as_reported < 0) & (as_fitted < 0))]:
+        raise ValueError(
+            f"{name} has cell types that fit did not see: {listing(strangers)}. The model's are "
+            f"{listing(types.reported, 20)}."
+        )
+    truth = np.full((len(values), len(types.reported)), np.nan)
+    for k, members in enumerate(map(np.flatnonzero, types.members)):
+        whole, parts = np.flatnonzero(as_reported == k), np.flatnonzero(np.isin(as_fitted, members))
+        if len(whole) > 1 or len(set(as_fitted[parts])) < len(parts):
+            raise ValueError(
+                f"{name} has two columns for cell type {listing(types.reported[[k]])}."
+            )
+        if len(whole) or len(parts) == len(members):
+            truth[:, k] = values[:, whole if len(whole) else parts].sum(axis=1)
+        elif len(parts):
+            raise ValueError(
+                f"{name} has {listing([labels[i] for i in parts])}, but not the rest of the group "
+                f"{listing(types.reported[[k]])}. Give the group's sum, or all of its types."
+            )
+    return truth

@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.utils import Bunch
+
+from skdeconv import ConvolutionDeconvolver, Reference
+from skdeconv.plotting import ProportionsDisplay, TruthDisplay
+
+
+@pytest.fixture(scope="module")
+def tumours():
+    """A signature of three types, and samples of which a fourth makes up to 80%."""
+    random = np.random.default_rng(0)
+    means = random.lognormal(0, 1.5, 2000) * random.lognormal(0, 0.3, (4, 2000))
+    owners = random.integers(16, size=2000)
+    means *= np.where((owners < 4) & (owners != np.arange(4)[:, None]), 0.02, 1)
+    means = pd.DataFrame(means / means.mean(axis=1, keepdims=True), [*"BMT", "unknown"]).add_prefix(
+        "g"
+    )
+    share = np.linspace(0, 0.8, 20)[:, None]
+    truth = pd.DataFrame(
+        np.hstack([(1 - share) * random.dirichlet([2] * 3, 20), share]), columns=means.index
+    )
+    bulk = 50 * truth @ means * random.lognormal(0, 0.3, 2000)
+    model = ConvolutionDeconvolver(Reference(means[:3]), unknown=True).fit()
+    return Bunch(means=means, bulk=bulk, truth=truth, model=model)
+
+
+def test_the_missing_share_is_recovered_and_covered(tumours):
+    model, truth = tumours.model, tumours.truth
+    assert list(model.cell_types_) == ["B", "M", "T", "unknown"]
+    found, (lower, upper) = model.predict(tumours.bulk), model.predict_interval(tumours.bulk)
+    assert_allclose(found.sum(axis=1), 1)
+    assert_allclose(found, truth, atol=0.1)
+    assert -model.score(tumours.bulk, truth) < 0.04
+    assert ((lower <= truth) & (truth <= upper)).mean(axis=None) > 0.9
+    assert np.mean(upper - lower) < 0.35
+    pvalues = model.test_absence(tumours.bulk).pvalue[:, -1]
+    assert pvalues[0] > 0.2
+    assert pvalues[truth.unknown > 0.5].max() < 0.01
+
+
+def test_a_result_depends_on_neither_units_nor_neighbours_nor_gene_order(tumours):
+    expected = tumours.model.predict(tumours.bulk)[5:6]
+    assert_allclose(tumours.model.predict(1e-4 * tumours.bulk.iloc[5:6, ::-1]), expected, atol=1e-7)
+    assert_allclose(tumours.model.predict(tumours.bulk.iloc[5:6, :1500]), expected, atol=0.03)
+
+
+def test_it_is_calibrated_stored_grouped_and_drawn(tumours, tmp_path):
+    bulk, truth, options = tumours.bulk, tumours.truth, {"type_groups": {"L": ["B", "T"]}}
+    model = clone(tumours.model).set_params(**options).fit().calibrate(bulk[5::5], truth[5::5])
+    assert list(model.cell_types_) == ["L", "M", "unknown"]
+    assert -model.score(bulk, truth) < 0.03
+    model.reference_.save(tmp_path / "tumour.npz")
+    reused = ConvolutionDeconvolver(Reference.load(tmp_path / "tumour.npz"), **options)
+    with pytest.raises(ValueError, match="calibrated with unknown=True"):
+        reused.fit()
+    reused.set_params(unknown=True).fit()
+    assert_array_equal(reused.predict_interval(bulk), model.predict_interval(bulk))
+    assert ProportionsDisplay.from_estimator(model, bulk).proportions.shape == (20, 3)
+    assert_allclose(TruthDisplay.from_estimator(model, bulk, truth).truth[:, -1], truth.unknown)
+    assert model.diagnose(bulk).converged.all()
+
+
+def test_cells_of_an_unseen_type_score_as_unknown(tumours):
+    assert -0.05 < tumours.model.score(tumours.means, [*"BMT", "malignant"]) < 0
+
+
+def test_the_unknown_profile_is_what_the_others_leave(tumours):
+    found = tumours.model.predict_profiles(tumours.bulk, all_genes=True)
+    assert found.min() >= 0
+    assert np.corrcoef(np.log1p(found[-1, -1]), np.log1p(tumours.means.iloc[-1]))[0, 1] > 0.9
+    assert found[-1, -1].mean() == pytest.approx(1, abs=0.15)
+
+
+def test_a_sample_without_the_known_types_is_all_unknown(tumours):
+    bulk = tumours.means[3:].mask(tumours.means[3:] < 0.2 * tumours.means.max(), 0)
+    assert tumours.model.predict(bulk)[0, -1] > 0.95
+    assert tumours.model.predict_interval(bulk)[0][0, -1] > 0.7
+
+
+def test_what_it_cannot_do_is_refused(tumours):
+    with pytest.raises(ValueError, match=r"1,000 genes.*X shares only 900"):
+        tumours.model.predict(tumours.bulk.iloc[:, :900])
+    for means, options, message in [
+        (tumours.means.iloc[:3, :900], {}, "the reference has only 900"),
+        (tumours.means.rename(index=str.title), {}, "already is a type 'Unknown'"),
+        (tumours.means[:3], {"fit_noise": False}, "needs fit_scale=True and fit_noise=True"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ConvolutionDeconvolver(Reference(means), unknown=True, **options).fit()

@@ -1,0 +1,109 @@
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from skdeconv import ConvolutionDeconvolver, Reference
+from skdeconv.datasets import load_pbmc, make_convolution
+
+
+def fit(cells, labels, **options):
+    return ConvolutionDeconvolver(**options).fit(cells, labels)
+
+
+LOGS = [np.log1p, lambda x: np.log2(x + 1), lambda x: np.log10(x + 1), lambda x: np.log2(x + 0.1)]
+
+
+@pytest.fixture(scope="module")
+def pbmc():
+    data = load_pbmc()
+    return data, fit(data.cells, data.labels)
+
+
+@pytest.mark.parametrize("log", LOGS)
+def test_logged_bulk_is_refused(study, pbmc, log):
+    flat = make_convolution(2, 40, variation=0.05, random_state=0)
+    for model, bulk in [
+        (study.model, study.bulk),
+        (pbmc[1], pbmc[0].bulk),
+        (fit(flat.cells, flat.labels), flat.bulk),
+    ]:
+        with pytest.raises(ValueError, match="log scale"):
+            model.predict(log(bulk))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_only_the_logged_and_centred_samples_are_named(study, container):
+    bulk = np.tile(study.bulk, (100, 1))
+    bulk[::2] *= 20 / bulk[::2].max(axis=1, keepdims=True)  # linear, in a logarithm's range
+    bulk[[1, 3, 599]] = np.log2(1 + bulk[[1, 3, 599]])
+    bulk[5] -= bulk[5].mean()
+    bulk[2:4, :50] = np.nan
+    model = fit(study.cells.to_numpy(), study.labels)
+    with pytest.raises(ValueError, match="Sample 1, 3, 5, 599 seems"):
+        model.predict(container(bulk))
+
+
+def test_centred_bulk_is_refused(study):
+    with pytest.raises(ValueError, match="centred"):
+        study.model.predict(study.bulk - study.bulk.mean())
+
+
+@pytest.mark.parametrize("peak", [1e-3, 3, 16, 1e9])
+def test_linear_bulk_is_accepted_in_any_units(pbmc, peak):
+    data, model = pbmc
+    scaled = peak * data.bulk / data.bulk.max(axis=1, keepdims=True)
+    assert_allclose(model.predict(scaled), model.predict(data.bulk), atol=1e-7)
+    # A microarray has a background, and saturates.
+    array = 20 + data.bulk / (1 + data.bulk / 3000)
+    assert model.diagnose(peak * array / array.max()).converged.all()
+
+
+EDITS = {
+    "whole": lambda cells: cells,
+    "variable genes": lambda cells: cells[:, np.argsort(cells.var(axis=0))[-500:]],
+    "some genes": lambda cells: cells[:, ::20],
+    "rounded": lambda cells: cells[:, ::2].round(1),
+    "whole numbers": lambda cells: cells[:, ::2].round(),
+    "rescaled": lambda cells: 1000 * cells[:, ::2],
+    "sparse": lambda cells: sparse.csr_array(cells[:, ::2]),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_a_logged_reference_is_refused_and_a_linear_one_is_not(pbmc, edit):
+    counts, labels = pbmc[0].cells[::3], pbmc[0].labels[::3]
+    normalised = 1e4 * counts / counts.sum(axis=1, keepdims=True)
+    for logged in (np.log1p(counts), np.log1p(normalised), np.log2(1 + 100 * normalised)):
+        with pytest.raises(ValueError, match=r"log scale.*raw counts"):
+            fit(edit(logged), labels)
+    with warnings.catch_warnings(action="ignore"):  # so few genes may confound the T cells
+        for linear in (counts, normalised):
+            assert len(fit(edit(linear), labels, covariance="diagonal").cell_types_) == 6
+
+
+def test_a_z_scored_reference_is_refused(study):
+    expressed = study.cells.loc[:, study.cells.std() > 0]
+    for cells in (expressed, np.log1p(expressed)):
+        scores = ((cells - cells.mean()) / cells.std()).clip(upper=10)
+        with pytest.raises(ValueError, match="z-scored"):
+            fit(scores.iloc[40:, :100].round(2), study.labels[40:])
+        with pytest.raises(ValueError, match="z-scored"):
+            Reference(scores.groupby(study.labels).mean())
+
+
+def test_logged_replicates_are_refused_by_the_first_linear_sample():
+    data = make_convolution(2, 300, n_cells=3, correlation=0, variation=0.05, random_state=0)
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        fit(10 * np.log2(data.cells), data.labels).predict(data.bulk)
+
+
+@pytest.mark.parametrize("poisson", [False, True])
+def test_flat_linear_references_are_accepted(poisson):
+    random, types = np.random.default_rng(0), np.arange(60) % 3
+    means = random.uniform(1, 10, (3, 1000)) if poisson else random.normal(20, 3, (3, 1000))
+    cells = random.poisson(means[types]) if poisson else random.normal(means[types])
+    found = fit(cells, types).predict([[0.2, 0.3, 0.5] @ means])
+    assert_allclose(found, [[0.2, 0.3, 0.5]], atol=0.06)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from skdeconv import ConvolutionDeconvolver
+
+
+def test_means_and_sizes_are_those_of_the_rows(study):
+    means = study.cells.groupby(study.labels).mean()
+    reference = study.model.reference_
+    assert_allclose(reference.means, means[reference.genes])
+    assert_allclose(reference.cell_sizes, means.sum(axis=1))
+
+
+def test_depth_is_normalised_out_of_the_variances(study):
+    reference = study.model.reference_
+    strong = reference.means > 5
+    assert np.median(reference.variances[strong] / reference.means[strong]) == pytest.approx(1, 0.1)
+
+
+def test_variation_between_donors_enters_the_covariance_and_steers_the_markers(draw_counts):
+    types, donors = np.tile([0, 1, 2], 160), np.repeat(np.arange(8), 60)
+    unstable = np.arange(600) % 2 == 0
+    effects = np.random.default_rng(0).lognormal(0, 0.8, (8, 3, 600)) ** unstable
+    cells = draw_counts(types, 0, effects[donors, types])
+    blind, aware = (ConvolutionDeconvolver().fit(cells, types, g) for g in (None, donors))
+    assert unstable[aware.markers_].mean() < unstable[blind.markers_].mean() - 0.05
+
+    everything = ConvolutionDeconvolver(n_markers="all", covariance="diagonal")
+    blind, aware = (clone(everything).fit(cells, types, g).reference_ for g in (None, donors))
+    assert np.median((aware.variances / blind.variances)[:, unstable]) > 1.02
+
+
+def test_a_deeply_sequenced_donor_does_not_distort_the_cell_sizes(draw_counts):
+    types = np.repeat([0, 1, 2, 0, 1, 2], [100, 20, 20, 20, 20, 100])
+    donors = np.repeat([0, 1], 140)
+    cells = draw_counts(types, 0, 1 + 9 * donors[:, None])
+    sizes = ConvolutionDeconvolver().fit(cells, types, donors).reference_.cell_sizes
+    assert_allclose(sizes / sizes[0], [1, 2, 4], rtol=0.1)
+
+
+def test_one_donor_and_a_type_seen_in_one_donor(study):
+    def predict(donors):
+        return ConvolutionDeconvolver().fit(study.cells, study.labels, donors).predict(study.bulk)
+
+    assert_allclose(predict(["only"] * 240), study.clean, atol=1e-8)
+    assert_allclose(predict(np.arange(240) % 3 * (study.labels != "B")), study.truth, atol=0.06)

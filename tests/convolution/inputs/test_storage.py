@@ -1,0 +1,101 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skdeconv import (
+    ConvolutionDeconvolver,
+    Reference,
+)
+from skdeconv.datasets import make_convolution
+
+VERSION_1 = Path(__file__).with_name("reference_v1.npz")
+
+
+def test_a_version_1_file_opens_whole():
+    """Never rewrite this file: it stands for those that users have stored.
+
+    It came from the data below, with two donors, 5 markers a type, low-rank covariances, and a
+    calibration on the first three samples.
+    """
+    data = make_convolution(4, 30, n_cells=40, correlation=0.8, random_state=0)
+    reference = Reference.load(VERSION_1)
+    assert repr(reference) == "Reference(3 cell types, 14 genes, low_rank covariances)"
+    assert list(reference.cell_types) == ["B", "NK", "T"]
+    means = pd.DataFrame(data.cells).groupby(data.labels).mean().add_prefix("g")
+    assert_allclose(reference.means, means[reference.genes], rtol=0.01)
+    assert_allclose(reference.calibration, [0.93607, 1.02364, 1.04362], atol=1e-5)
+
+    model = ConvolutionDeconvolver(reference).fit()
+    bulk = pd.DataFrame(data.bulk[3:], columns=means.columns)
+    assert list(model.shared_genes(bulk)) == list(means.columns)
+    assert_allclose(model.predict(bulk), [[0.2579, 0.2758, 0.4663]], atol=1e-3)
+
+
+def test_saving_again_loses_nothing(tmp_path):
+    Reference.load(VERSION_1).save(tmp_path / "again")
+    with np.load(VERSION_1) as old, np.load(tmp_path / "again") as new:
+        assert set(old) == set(new)
+        for name in old:
+            assert_array_equal(new[name], old[name])
+
+
+@pytest.mark.parametrize(
+    "labels", [[0, 1], [7, 3.5], ["β", "T\n"], [("T", 4), ("T", 8)], ["B", 1], np.array([5, 9])]
+)
+def test_labels_come_back_as_they_were(tmp_path, labels):
+    Reference([[1, 2], [2, 1]], [np.eye(2) + 1] * 2, labels, labels).save(tmp_path / "r.npz")
+    reference = Reference.load(str(tmp_path / "r.npz"))
+    assert list(reference.cell_types) == list(reference.genes) == list(labels)
+    assert_array_equal(reference.covariances, [np.eye(2) + 1] * 2)
+
+
+def test_a_truncated_or_corrupted_file_is_named(tmp_path):
+    whole, path = VERSION_1.read_bytes(), tmp_path / "cut.npz"
+    cuts = [whole[:size] for size in (0, 1, 3, 100, len(whole) // 2, len(whole) - 1)]
+    flips = [whole[:at] + bytes(40) + whole[at + 40 :] for at in range(150, len(whole) - 99, 500)]
+    for content in cuts + flips:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"cut\.npz is truncated or damaged"):
+            Reference.load(path)
+
+
+def test_a_foreign_file_is_named_and_never_unpickled(tmp_path):
+    (tmp_path / "pickle").write_bytes(pickle.dumps([1]))
+    np.save(tmp_path / "array.npy", np.eye(2))
+    np.savez(tmp_path / "other.npz", means=np.eye(2))
+    np.savez(tmp_path / "objects.npz", header=np.array({}, object))
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match=f"{path.name} is not a reference"):
+            Reference.load(path)
+
+
+def test_a_newer_or_inconsistent_file_is_named(tmp_path):
+    with np.load(VERSION_1) as archive:
+        arrays = dict(archive)
+    header = json.loads(arrays["header"].item()) | {"version": 2}
+    for change, message in [
+        ({"header": np.array(json.dumps(header).encode())}, "version 2.*upgrade"),
+        ({"variances": arrays["variances"][:2]}, "variances has shape"),
+        ({"markers": arrays["markers"] + 30}, "markers are not"),
+    ]:
+        np.savez(tmp_path / "changed.npz", **arrays | change)
+        with pytest.raises(ValueError, match=message):
+            Reference.load(tmp_path / "changed.npz")
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
+    def fill_the_disk(file, **arrays):
+        file.write(b"PK")
+        raise OSError("No space left")
+
+    path = tmp_path / "reference.npz"
+    path.write_bytes(b"old")
+    monkeypatch.setattr(np, "savez_compressed", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        Reference.load(VERSION_1).save(path)
+    assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, b"old")]

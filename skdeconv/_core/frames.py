@@ -103,7 +103,8 @@ class TableReader:
             self._data = _as_matrix(X, name)
         self.shape: tuple[int, int] = self._data.shape
         if 0 in self.shape:
-            raise ValueError(f"{name} is empty: its shape is {self.shape}.")
+            hint = " If it was read from a file, check the separator." * bool(self.shape[0])
+            raise ValueError(f"{name} is empty: its shape is {self.shape}.{hint}")
 
     @cached_property
     def all_labels(self) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,8 +37,9 @@ class Covariate:
             levels = list(dict.fromkeys([*map(_spell, declared), *levels]))
             return cls(name, positions, levels, int(intercept))
 
-        for one, other in pairwise(levels):
-            if fold(one) == fold(other):
+        spellings: dict[str, str] = {}
+        for other in levels:
+            if (one := spellings.setdefault(fold(other).rstrip("."), other)) != other:
                 raise ValueError(
                     f"Covariate {name!r} has both {one!r} and {other!r}. Spell them alike or, if "
                     "they are two levels, give the column a categorical dtype."

@@ -211,6 +211,7 @@ def test_a_gap_without_an_offset_gets_the_typical_effort(counts):
         ("depth", np.inf, "infinite in column 'depth', row 'site2'"),
         ("habitat", None, r"missing \(NaN\) in column 'habitat', row 'site2'"),
         ("habitat", "Dune", "'habitat' has both"),
+        ("habitat", "dune.", "'habitat' has both"),
         ("effort", np.nan, "observed count is NaN in column 'effort', row 'site2'"),
         ("effort", np.inf, "offset is inf in column 'effort', row 'site2'"),
         ("effort", 3600.0, "offset is 3600 in column 'effort', row 'site2'. Give the natural log"),

@@ -35,6 +35,17 @@ def row_index(X: Any) -> Any:
     return X.index if is_pandas_dataframe(X) or is_pandas_series(X) else None
 
 
+def refuse_other_order(index: Any, index_of_X: Any, name: str) -> None:
+    """Values are paired with the rows of X by position, which another order would contradict."""
+    if index is None or index_of_X is None or index.equals(index_of_X):
+        return
+    if set(index) == set(index_of_X):
+        raise ValueError(
+            f"{name} has the row names of X in another order. Pass {name}.loc[X.index], or "
+            f"{name}.to_numpy() if its order is right."
+        )
+
+
 def obs_column(X: Any, key: Any, parameter: str) -> Any:
     """The column of an AnnData's ``obs`` that the text ``key`` names. Other keys pass through."""
     if not isinstance(key, str):

@@ -87,8 +87,3 @@ def atomic_fit(fit: Function) -> Function:
             raise
 
     return cast(Function, checked)
-
-
-def check_level(level: float) -> float:
-    check_parameters({"level": [LEVEL]}, {"level": level}, "an interval")
-    return level

@@ -69,13 +69,8 @@ def for_set_output(table: Table, library: str, index: Any) -> Table:
         return labelled(library, table, index=index) if library == "pandas" else table
     if sparse.issparse(table) or library in ("default", type(table).__module__.split(".")[0]):
         return table
-    return labelled(
-        library,
-        {
-            str(column.name): column.to_list()
-            for column in nw.from_native(table, eager_only=True).iter_columns()
-        },
-    )
+    columns = nw.from_native(table, eager_only=True).iter_columns()
+    return labelled(library, {str(column.name): column.to_list() for column in columns})
 
 
 def _gap_flags(reader: TableReader, positions: Any, layout: Layout) -> Any:

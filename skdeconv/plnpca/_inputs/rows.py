@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.frames import TableReader, obs_column, row_index
+from ..._core.frames import TableReader, obs_column, refuse_other_order, row_index
 from ..._core.labels import is_blank, label_array
 from ..._core.messages import warn
 from ..._core.types import Array
@@ -37,13 +37,7 @@ class FilledLines:
     def weights(self, weights: ArrayLike | None, name: str) -> Array:
         """The checked weights of the rows that are kept."""
         weights = obs_column(self.whole.source, weights, name)
-        theirs, ours = row_index(weights), self.whole.index
-        is_labelled = theirs is not None and ours is not None
-        if is_labelled and not theirs.equals(ours) and set(theirs) == set(ours):
-            raise ValueError(
-                f"{name} has the row labels of X in another order. Pass {name}.loc[X.index], or "
-                f"{name}.to_numpy() if its order is right."
-            )
+        refuse_other_order(row_index(weights), self.whole.index, name)
         if weights is not None and np.shape(np.asarray(weights)) == self.kept.shape:
             weights = np.asarray(weights)[self.kept]
         return check_weights(weights, self.reader.shape[0], name)

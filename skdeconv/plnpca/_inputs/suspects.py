@@ -61,9 +61,8 @@ def warn_of_suspects(reader: TableReader, layout: Layout, table: CountTable) -> 
             "wrong fills and intervals. Pass the raw counts, with the log of the area or effort "
             "as `offset`."
         )
-    if layout.offsets and _follows_offsets_unlogged(
-        values, (offsets + layout.offset_centre).round(12)
-    ):
+    as_given = (offsets + layout.offset_centre).round(12)
+    if layout.offsets and _follows_offsets_unlogged(values, as_given):
         warn(
             f"The offset in {reader.column_name(layout.offsets[0])} looks like the effort itself: "
             "the counts do not grow as its exponential. Give the natural log of the effort."
@@ -87,27 +86,21 @@ def _find_margin(lines: Array, labels: Any) -> int | None:
     # A margin that is rounded, or older than the table's last edit, is known by its label.
     largest = int(sizes.argmax())
     label = "" if labels is None else str(labels[largest]).replace("_", " ")
-    if (
-        len(lines) > 2
-        and sizes[largest] > _NEARLY_HALF * sizes.sum()
-        and _TOTAL_LABEL.search(label)
-    ):
+    is_half = len(lines) > 2 and sizes[largest] > _NEARLY_HALF * sizes.sum()
+    if is_half and _TOTAL_LABEL.search(label):
         return largest
 
-    places, sums = np.arange(len(lines)), values.sum(axis=0)
-    for line in np.unique(
-        values.argmax(axis=0)[np.isclose(2 * values.max(axis=0), sums, rtol=_ROUNDING)]
-    ):
+    places = np.arange(len(lines))
+    top_is_half = np.isclose(2 * values.max(axis=0), values.sum(axis=0), rtol=_ROUNDING)
+    for line in np.unique(values.argmax(axis=0)[top_is_half]):
         if _is_sum(lines, line, places != line):
             return line
     # A subtotal follows its run of lines, or heads it. Their sizes show which runs to try.
     for order in places, places[::-1]:
         before = np.concatenate([[0], sizes[order].cumsum()])
         starts = np.searchsorted(before, before[:-1] - sizes[order])
-        ends_run = (before[:-1] - before[starts] == sizes[order]) & (
-            places - starts >= _LEAST_PARTS
-        )
-        ends = np.flatnonzero(ends_run)
+        fits = before[:-1] - before[starts] == sizes[order]
+        ends = np.flatnonzero(fits & (places - starts >= _LEAST_PARTS))
         for end in ends[np.argsort(-sizes[order][ends])[:_FEW]]:
             if _is_sum(lines, order[end], order[starts[end] : end]):
                 return order[end]

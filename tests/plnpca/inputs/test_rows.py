@@ -54,5 +54,5 @@ def test_a_named_site_or_an_arrays_row_without_counts_is_filled(survey):
 
 def test_weights_in_another_order_are_refused(survey):
     weights = pd.Series(np.arange(30.0), survey.index)
-    with pytest.raises(ValueError, match="row labels of X in another order"):
+    with pytest.raises(ValueError, match="row names of X in another order"):
         PLNPCAImputer(1).fit(survey, sample_weight=weights[::-1])

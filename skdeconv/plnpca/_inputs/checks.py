@@ -61,13 +61,18 @@ def check_cells(table: CountTable, count_cell: CellNamer, offset_cell: CellNamer
         check(rows)
 
 
-def check_weights(weights: ArrayLike | None, n: int, name: str) -> Array:
-    weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
+def check_weights(
+    weights: ArrayLike | None, n: int, name: str, row_name: Callable[[int], str] = "row {}".format
+) -> Array:
+    try:
+        weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be one number a row ({error}).") from None
     if weights.shape != (n,):
         raise ValueError(f"{name} needs one weight a row, shape ({n},), not {weights.shape}.")
     for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
         raise ValueError(
-            f"{name} is {weights[row]} in row {row}. A weight is finite and 0 or more."
+            f"{name} is {weights[row]} in {row_name(row)}. A weight is finite and 0 or more."
         )
     if not weights.any():
         raise ValueError(f"{name} is all zero: at least one weight must be positive.")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -160,6 +160,8 @@ def _read_column_times(reader: TableReader, counts: list[int], times: Any) -> Ar
             )
         times = _varying_level([reader.labels[j] for j in counts])
         _refuse_renamed_repeats(times)
+    elif isinstance(times, Set | Mapping):
+        raise TypeError("times must be a sequence, in the order of the count columns.")
     elif len(times) != len(counts):
         raise ValueError(
             f"times has {len(times)} entries, but needs one for each of the {len(counts)} count "

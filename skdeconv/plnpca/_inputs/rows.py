@@ -32,7 +32,9 @@ class FilledLines:
             kept = ~whole.blank_rows(_unlabelled(whole.index))
         elif whole.is_frame and has_covariates:  # a site has those even if it has no name
             kept = ~whole.blank_rows()
-        return cls(whole, whole if kept.all() or not kept.any() else whole.take(kept), kept)
+        if not kept.any():
+            raise ValueError("X has only blank lines: no row has a label or an entry.")
+        return cls(whole, whole if kept.all() else whole.take(kept), kept)
 
     def weights(self, weights: ArrayLike | None, name: str) -> Array:
         """The checked weights of the rows that are kept."""
@@ -40,7 +42,7 @@ class FilledLines:
         refuse_other_order(row_index(weights), self.whole.index, name)
         if weights is not None and np.shape(np.asarray(weights)) == self.kept.shape:
             weights = np.asarray(weights)[self.kept]
-        return check_weights(weights, self.reader.shape[0], name)
+        return check_weights(weights, self.reader.shape[0], name, self.reader.row_name)
 
     def spread(self, values: Array, axis: int = 0) -> Array:
         """A result for the rows that are kept, with NaN put in for the blank lines."""

@@ -52,7 +52,23 @@ def test_a_named_site_or_an_arrays_row_without_counts_is_filled(survey):
         PLNPCAImputer(1).fit(X).totals(X, n_draws=2)
 
 
-def test_weights_in_another_order_are_refused(survey):
-    weights = pd.Series(np.arange(30.0), survey.index)
-    with pytest.raises(ValueError, match="row names of X in another order"):
-        PLNPCAImputer(1).fit(survey, sample_weight=weights[::-1])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda w: w[::-1], "row names of X in another order"),
+        (lambda w: w.mask(w == 4), "is nan in row 'site 05'"),
+        (lambda w: w - 1, "is -1.0 in row 'site 01'"),
+        (lambda w: 0 * w, "all zero"),
+        (lambda w: w[1:], r"one weight a row, shape \(30,\)"),
+        (lambda w: ["heavy"] * 30, "one number a row.*heavy"),
+    ],
+)
+def test_bad_weights_are_named(survey, spoil, message):
+    weights = spoil(pd.Series(np.arange(30.0), survey.index))
+    with pytest.raises(ValueError, match=f"^sample_weight .*{message}"):
+        PLNPCAImputer(1).fit(survey, sample_weight=weights)
+
+
+def test_a_table_of_blank_lines_alone_is_refused(survey):
+    with pytest.raises(ValueError, match="only blank lines"):
+        PLNPCAImputer(1).fit(pd.read_csv(with_blank_lines(survey), index_col=0)[-3:])

@@ -37,6 +37,8 @@ def test_a_bad_time_names_its_column(survey):
         times_of(pd.read_csv(io.StringIO(saved)))
     with pytest.raises(ValueError, match="times has 5 entries, but needs one for each of the 6"):
         times_of(survey, YEARS[1:])
+    with pytest.raises(TypeError, match="must be a sequence"):
+        times_of(survey, set(YEARS))
     with pytest.raises(ValueError, match="needs a table with column labels"):
         times_of(survey.to_numpy())
     with pytest.raises(ValueError, match="'times' parameter"):

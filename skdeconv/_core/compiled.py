@@ -13,6 +13,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
 }
+_INLINED_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -21,3 +22,8 @@ def kernel(function: Function) -> Function:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder to write to, not even the user's cache
         return numba.njit(**_OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a scalar function into the kernels that call it, so that their loops vectorise."""
+    return numba.njit(**_INLINED_OPTIONS)(function)

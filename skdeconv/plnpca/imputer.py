@@ -30,21 +30,26 @@ from .._core.validation import (
     atomic_fit,
     validated,
 )
-from ._inference import effects as report
-from ._inference.draws import GapSampler, expected_table, gap_means
+from ._inference.criteria import Criteria, criteria, idle_factor_price
+from ._inference.draws import GapSampler
+from ._inference.effects import Effects, effects, standard_errors
+from ._inference.fills import Forecaster
+from ._inference.intervals import cell_intervals
+from ._inference.ordination import Ordination
+from ._inference.population import population_totals
 from ._inference.uncertainty import measure_uncertainty
-from ._inputs.checks import check_size
+from ._inputs.count_table import CountTable
 from ._inputs.layout import Layout, named_columns
 from ._inputs.names import check_columns, record_columns
 from ._inputs.rows import FilledLines
 from ._inputs.suspects import warn_of_empty_columns, warn_of_margins, warn_of_suspects
-from ._model.counts import CountTable
-from ._model.elbo import bic_penalty, data_elbo
-from ._model.parameters import Model, Rows
+from ._model.parameters import CountModel
+from ._model.process import Timeline
 from ._outputs import filled_table, fit_indicator, for_set_output, with_indicators
-from ._solver.rounds import Fit, Settings, maximize, start_fit
+from ._solver.fitting import fit_rank
+from ._solver.rounds import Fit, Stopping
 from ._solver.row_posteriors import solve_rows
-from .rank import search_rank
+from .rank import rank_curve
 
 
 class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -93,7 +98,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         count column that had any in ``fit``.
     layer : str, optional
         The layer of an AnnData that holds the counts. By default they are its ``X``.
-    tol : float, default=1e-5
+    tol : float, default=1e-4
         The fit stops when a round of the solver gains less than this share of the ELBO.
     max_iter : int, default=300
         The most rounds of the solver.
@@ -193,7 +198,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         output: Literal["table", "counts", "latent"] = "table",
         add_indicator: bool = False,
         layer: str | None = None,
-        tol: float = 1e-5,
+        tol: float = 1e-4,
         max_iter: int = 300,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
@@ -237,10 +242,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self : PLNPCAImputer
         """
         layout, table = self._learn_input(X, sample_weight)
-        check_size(table, 1 if self.q == "auto" else self.q)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         with single_threaded_blas():
-            self._store(layout, table, self._solve(table, self._model()))
+            self._store(layout, table, self._solve(table))
         if not self.converged_:
             warn(
                 f"PLNPCAImputer did not converge in {self.n_iter_} rounds. Raise max_iter or tol, "
@@ -268,7 +272,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if self.output == "latent":
             result = lines.spread(self._scores(table))
         else:
-            fills = gap_means(table, self._parameters)
+            fills = self._forecaster.fills(table)
             result = filled_table(lines, self._layout, fills, whole=self.output == "table")
         result = with_indicators(result, lines.whole, self._layout, self.indicator_)
         return for_set_output(result, output_library(self), lines.whole.index)
@@ -287,7 +291,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (n, p)
         """
         lines, table = self._read(X)
-        return self._by_row(lines, expected_table(table, self._parameters))
+        return self._by_row(lines, self._forecaster.expected_counts(table))
 
     @single_threaded_blas()
     def latent(self, X: Table) -> Table:
@@ -306,6 +310,40 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         lines, table = self._read(X)
         return self._by_row(lines, self._scores(table), self._axis_names())
 
+    @single_threaded_blas()
+    def presence_probability(self, X: Table) -> Table:
+        """Return the probability that the species was present in each cell.
+
+        It is 1 where the count is positive. For a zero it weighs an absence against a presence
+        that went uncounted, and for a gap it is what the covariates predict.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Any rows, with the columns of ``fit``, which must have had ``zero_inflation=True``.
+
+        Returns
+        -------
+        ndarray of shape (n, p)
+        """
+        lines, table = self._read(X)
+        if self.presence_intercept_ is None:
+            raise ValueError("presence_probability needs a fit with zero_inflation=True.")
+        return self._by_row(lines, self._forecaster.presence_probabilities(table))
+
+    def get_covariance(self) -> Table:
+        """Return the covariance between columns of a row's log counts, given its covariates.
+
+        Its diagonal includes each column's own noise. Without that, as in
+        ``loadings_ @ loadings_.T``, columns look far more alike than their counts are.
+
+        Returns
+        -------
+        ndarray of shape (p, p)
+        """
+        check_is_fitted(self)
+        return self._by_column(self._ordination.covariance(), self._count_labels())
+
     def score(self, X: Table, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean evidence lower bound (ELBO) of a row, a bound on its log-likelihood.
 
@@ -323,8 +361,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         float
             Higher is better. On held-out rows it does not reward rank as such.
         """
-        table, _, value = self._posterior(X, sample_weight)
-        return value / float(table.weights.sum())
+        found = self._criteria(X, sample_weight)
+        n_idle = self.q_ - self._forecaster.parameters.q
+        return found.elbo / found.n_rows - n_idle * idle_factor_price(self._n_rows)
 
     def bic(self, X: Table, sample_weight: ArrayLike | None = None) -> float:
         """Return the Bayesian information criterion: the ELBO less ½ log(n) for each parameter.
@@ -341,8 +380,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         float
             Higher is better.
         """
-        table, _, value = self._posterior(X, sample_weight)
-        return value - bic_penalty(table, self._parameters)
+        return self._criteria(X, sample_weight).bic
 
     def icl(self, X: Table, sample_weight: ArrayLike | None = None) -> float:
         """Return the integrated completed likelihood: :meth:`bic` less the rows' entropy.
@@ -359,8 +397,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         float
             Higher is better.
         """
-        table, rows, value = self._posterior(X, sample_weight)
-        return value - bic_penalty(table, self._parameters) - float(table.weights @ rows.entropy)
+        return self._criteria(X, sample_weight).icl
 
     @validated(level=[LEVEL], n_draws=[POSITIVE_INTEGER])
     @single_threaded_blas()
@@ -384,7 +421,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             Both equal the count in an observed cell.
         """
         lines, table = self._read(X)
-        lower, upper = self._sampler(n_draws).cell_intervals(table, level)
+        lower, upper = cell_intervals(
+            table, self._forecaster, self._uncertainty, level, int(n_draws), self._seed
+        )
         return self._by_row(lines, lower), self._by_row(lines, upper)
 
     @validated(n_draws=[POSITIVE_INTEGER])
@@ -452,7 +491,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         reach = norm.ppf((1 + level) / 2)
         intervals = Bunch()
-        for name in report.Effects._fields:
+        prefixes = ["", "presence_"] if self._uncertainty.of_presence else [""]
+        for name in (prefix + field for prefix in prefixes for field in Effects._fields):
             value, error = getattr(self, f"{name}_"), getattr(self, f"{name}_se_")
             bounds = value - reach * error, value + reach * error
             intervals[name] = tuple(self._by_term(name, bound) for bound in bounds)
@@ -485,68 +525,73 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _model(self) -> Model:
-        dispersion = bool(self.fit_dispersion)
-        ceiling = dispersion and self.alpha != 0 and bool(self.fit_ceiling)
-        return Model(dispersion, ceiling, bool(self.zero_inflation), self.alpha)
-
-    def _solve(self, table: CountTable, model: Model) -> Fit:
-        self.rank_curve_ = None
-        if self.q == "auto":
-            with tqdm(desc="Choosing q", unit=" ranks", disable=not self.verbose) as bar:
-                rng = np.random.default_rng(self._seed)
-                self.rank_curve_ = search_rank(table, model, rng, self.n_jobs, bar.update)
-            check_size(table, self.rank_curve_.chosen)
-        q = int(self.q) if self.rank_curve_ is None else self.rank_curve_.chosen
-        # Without priors the ELBO has long flat ridges, and the rounds are cheap.
-        settings = Settings(
-            ftol_rel=self.tol / (1 if model.bayesian else 10), max_rounds=self.max_iter
+    def _model(self) -> CountModel:
+        exact = not self.fit_dispersion and self.alpha == 0
+        return CountModel(
+            dispersion=bool(self.fit_dispersion),
+            ceiling=bool(self.fit_ceiling) and not exact,
+            zero_inflation=bool(self.zero_inflation),
+            alpha=self.alpha,
+            timeline=None if self.times_ is None else Timeline.of(self.times_),
         )
-        with tqdm(desc=f"Fitting q={q}", unit=" rounds", disable=not self.verbose) as bar:
-            return maximize(table, start_fit(table, model, q, settings), settings, bar.update)
+
+    def _solve(self, table: CountTable) -> Fit:
+        model = self._model()
+        # Without priors the ELBO has long flat ridges, and the rounds are cheap.
+        share = self.tol if model.bayesian else self.tol / 100
+        stopping = Stopping(ftol_rel=share, max_rounds=self.max_iter)
+        with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
+            return fit_rank(table, model, self.q, stopping, bar.update)
 
     def _store(self, layout: Layout, table: CountTable, fit: Fit) -> None:
-        parameters = fit.parameters
-        self._layout, self._parameters = layout, parameters
-        self._uncertainty = measure_uncertainty(table, parameters, fit.rows)
+        parameters, rows = fit.parameters, solve_rows(table, fit.parameters)
+        self._layout, self._forecaster = layout, Forecaster.learn(table, parameters, rows)
+        self._uncertainty = uncertainty = measure_uncertainty(table, parameters, fit.rows)
+        self._n_rows = table.weights.sum()
 
-        self.q_ = parameters.q
+        self.q_ = parameters.q if self.q == "auto" else int(self.q)
         self.elbo_path_ = np.array(fit.elbo_path)
         self.elbo_, self.n_iter_ = fit.elbo_path[-1], len(fit.elbo_path)
         self.converged_ = fit.converged
 
-        self.intercept_, self.coef_, self.cell_coef_ = report.effects(
-            layout, parameters.coef, parameters.cell_coef, layout.offset_centre
-        )
-        errors = report.standard_errors(layout, self._uncertainty)
+        shift = layout.offset_centre
+        counts = effects(layout, parameters.coef, parameters.cell_coef, shift)
+        self.intercept_, self.coef_, self.cell_coef_ = counts
+        errors = standard_errors(layout, uncertainty.of_counts)
         self.intercept_se_, self.coef_se_, self.cell_coef_se_ = errors
-        presence: Any = None, None, None
-        if parameters.model.zero_inflation:
-            presence = report.effects(
-                layout, parameters.presence_coef, parameters.cell_presence_coef
-            )
-        self.presence_intercept_, self.presence_coef_, self.presence_cell_coef_ = presence
-        self.dispersion_ = parameters.dispersion
-        self.ceiling_ = parameters.ceiling * np.exp(-layout.offset_centre)
+        presence: Any = (None,) * 6
+        if uncertainty.of_presence:
+            presence = effects(layout, parameters.presence_coef, parameters.cell_presence_coef)
+            presence += standard_errors(layout, uncertainty.of_presence)
+        self.presence_intercept_, self.presence_coef_, self.presence_cell_coef_ = presence[:3]
+        self.presence_intercept_se_, self.presence_coef_se_ = presence[3:5]
+        self.presence_cell_coef_se_ = presence[5]
+        self.dispersion_ = np.exp(parameters.log_dispersions)
+        self.ceiling_ = np.exp(parameters.log_ceilings - shift)
 
-        self.loadings_ = parameters.loadings.copy()
-        axes = report.principal_axes(parameters, solve_rows(table, parameters).mean, table.weights)
-        self.components_, self.explained_variance_, self._projection = axes
-        self.explained_variance_ratio_ = axes.variances / (axes.variances.sum() or 1)
+        self._ordination = ordination = Ordination.of(table, parameters, rows, self.q_)
+        self.loadings_, self.components_ = ordination.loadings, ordination.components
+        self.explained_variance_ = ordination.variances
+        self.explained_variance_ratio_ = ordination.variances / ordination.total_variance
+        self.rank_curve_ = None
+        if self.q == "auto":
+            self.rank_curve_ = rank_curve(self.explained_variance_ratio_, table.shape[1])
 
     def _scores(self, table: CountTable) -> Array:
-        return solve_rows(table, self._parameters).mean @ self._projection
+        return solve_rows(table, self._forecaster.parameters).mean @ self._ordination.projection
 
     @single_threaded_blas()
-    def _posterior(
-        self, X: Table, sample_weight: ArrayLike | None = None
-    ) -> tuple[CountTable, Rows, float]:
+    def _criteria(self, X: Table, sample_weight: ArrayLike | None) -> Criteria:
         _, table = self._read(X, sample_weight)
-        rows = solve_rows(table, self._parameters)
-        return table, rows, data_elbo(table, self._parameters, rows)[0]
+        parameters = self._forecaster.parameters
+        return criteria(table, parameters, solve_rows(table, parameters), self.q_)
 
     def _sampler(self, n_draws: int) -> GapSampler:
-        return GapSampler(self._parameters, self._uncertainty, int(n_draws), self._seed)
+        return GapSampler(self._forecaster, self._uncertainty, int(n_draws), self._seed)
+
+    @single_threaded_blas()
+    def _population_totals(self, table: CountTable) -> tuple[Array, Array]:
+        return population_totals(table, self._forecaster)
 
     def _learn_input(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Layout, CountTable]:
         """Learn the columns' roles, and read the rows that have something to teach."""
@@ -588,7 +633,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_columns(self, self._layout, lines.reader)
         n_threads = effective_n_jobs(self.n_jobs)
         table = self._layout.read(lines.reader, lines.weights(weights, name), n_threads)
-        return lines, replace(table, verbose=bool(self.verbose))
+        tops = self._forecaster.parameters.top_rates
+        return lines, replace(table, top_rates=tops, verbose=bool(self.verbose))
 
     def _read_to_sum(self, X: Table, weights: ArrayLike | None = None) -> CountTable:
         """Read a table whose rows will be added up, so that each must be a site of its own."""

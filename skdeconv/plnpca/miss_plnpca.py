@@ -1,29 +1,39 @@
 """The exact model as one function, with the layouts of colvR's ``Miss.PLNPCA``."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import check_array
 
 from .._core.frames import TableReader
+from .._core.messages import warn
 from .._core.optimize import ALGORITHMS
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
+from .._core.validation import NON_NEGATIVE, POSITIVE_INTEGER, Interval, check_parameters, validated
+from ._inference.criteria import criteria
+from ._inference.fills import Forecaster
 from ._inputs.checks import check_cells, check_size, check_weights
-from ._model.counts import CountTable, average_offsets
-from ._model.elbo import bic_penalty
-from ._model.parameters import Model, Parameters, Rows
-from ._model.predictor import Predictor
-from ._solver.rounds import Fit, Settings, maximize, start_fit
+from ._inputs.count_table import CountTable, average_offsets
+from ._model.linalg import diagonals
+from ._model.parameters import CountModel, Parameters
+from ._model.rows import Rows
+from ._solver.fitting import start_fit
+from ._solver.rounds import Fit, Stopping, maximize
 from ._solver.row_posteriors import solve_rows
+from ._solver.start import initial_parameters
 
 _DEFAULT_CONFIG = {"algorithm": "lbfgs", "ftol_rel": 1e-6, "ftol_abs": 1e-4, "maxeval": 10_000}
+_CONFIG_CONSTRAINTS = {
+    "ftol_rel": [NON_NEGATIVE],
+    "ftol_abs": [NON_NEGATIVE],
+    "maxeval": [Interval(Real, 1, np.inf, closed="both")],
+}
 # SLSQP keeps a dense Hessian, which a table's variables do not fit into.
 _ALGORITHMS = [name for name in ALGORITHMS if name != "slsqp"]
 
@@ -37,7 +47,7 @@ class Monitoring:
     converged : bool
         Whether the last round's gain, and ``promised_gain``, met the tolerances.
     n_evals : int
-        NLopt's evaluations of the ELBO.
+        NLopt's evaluations of its objective.
     promised_gain : float
         Half the squared whitened gradient: what one more Newton step would add to the ELBO.
     """
@@ -88,6 +98,8 @@ class PLNPCAResult:
         return self.A
 
 
+@validated(q=[POSITIVE_INTEGER], params=[Mapping, None], config=[Mapping, None])
+@single_threaded_blas()
 def miss_plnpca(
     Y: Table,
     X: ArrayLike,
@@ -132,6 +144,8 @@ def miss_plnpca(
     -----
     ConvergenceWarning
         If the fit stopped before it met the tolerances.
+    UserWarning
+        If an expected count is over ten times what the table's largest count would suggest.
 
     Examples
     --------
@@ -143,38 +157,33 @@ def miss_plnpca(
     >>> fit.C.shape, fit.monitoring.converged
     ((8, 2), True)
     """
-    settings = _read_config(config or {})
-    check_scalar(q, "q", Integral, min_val=1)
+    stopping = _read_config(config or {})
     table = _read_table(Y, X, O, w)
     training, used = table.informative()
     check_size(training, q)
 
-    with single_threaded_blas():
-        if params is None:
-            fit = start_fit(training, Model(), int(q), settings)
-        else:
-            fit = _read_params(params, table, int(q))
-            fit.rows = fit.rows[used]
-        params_init = _as_arrays(fit.parameters, _all_rows(table, fit, used))
-        maximize(training, fit, settings)
-        rows = _all_rows(table, fit, used)
-        predictor = Predictor(fit.parameters)
-        expected = np.vstack(list(table.map(lambda b: predictor.expected_counts(b, rows[b.rows]))))
-
+    if params is None:
+        fit = start_fit(training, CountModel(), int(q), stopping)
+    else:
+        fit = _read_params(params, training, table.shape[0], int(q))
+        fit.rows = fit.rows.take(used)
+    params_init = _as_arrays(fit.parameters, _all_rows(table, fit, used))
+    maximize(training, fit, stopping)
     if not fit.converged:
-        warnings.warn(
+        warn(
             f"miss_plnpca did not converge in {fit.n_evals} evaluations. Raise config['maxeval'], "
             "or lower q.",
             ConvergenceWarning,
-            stacklevel=2,
         )
-    bic = fit.elbo_path[-1] - bic_penalty(table, fit.parameters)
+
+    rows, forecaster = _all_rows(table, fit, used), Forecaster(fit.parameters)
+    found = criteria(table, fit.parameters, rows, q)
     return PLNPCAResult(
         **_as_arrays(fit.parameters, rows),
-        A=expected,
+        A=forecaster.expected_counts(table, rows),
         elbo=fit.elbo_path[-1],
-        bic=bic,
-        icl=bic - float(table.weights @ rows.entropy),
+        bic=found.bic,
+        icl=found.icl,
         elbo_path=np.array(fit.elbo_path),
         n_iter=len(fit.elbo_path),
         params_init=params_init,
@@ -182,22 +191,21 @@ def miss_plnpca(
     )
 
 
-def _read_config(config: Mapping[str, Any]) -> Settings:
+def _read_config(config: Mapping[str, Any]) -> Stopping:
     if unknown := sorted(config.keys() - _DEFAULT_CONFIG.keys()):
         raise ValueError(f"config has no setting {unknown}. It takes {list(_DEFAULT_CONFIG)}.")
     values: dict[str, Any] = {**_DEFAULT_CONFIG, **config}
     algorithm = str(values["algorithm"]).lower().removeprefix("nlopt_").removeprefix("ld_")
     if algorithm not in _ALGORITHMS:
         raise ValueError(f"algorithm must be one of {_ALGORITHMS}, not {values['algorithm']!r}.")
-    for name, least in [("ftol_rel", 0), ("ftol_abs", 0), ("maxeval", 1)]:
-        check_scalar(values[name], name, Real, min_val=least)
+    check_parameters(_CONFIG_CONSTRAINTS, values, "config")
     values["algorithm"] = algorithm
-    return Settings(**values)
+    return Stopping(**values)
 
 
 def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None) -> CountTable:
-    sheet = TableReader(Y)
-    n, p = sheet.shape
+    reader = TableReader(Y)
+    n, p = reader.shape
     design = check_array(X, dtype=float, ensure_all_finite=False, ensure_min_features=0)
     for row, column in np.argwhere(~np.isfinite(design))[:1]:
         raise ValueError(f"X is {design[row, column]} in column {column}, row {row}.")
@@ -215,14 +223,14 @@ def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None
     if offsets.shape not in [(n,), (n, 1), (n, p)]:
         raise ValueError(f"O has shape {offsets.shape}. It needs {(n, p)}, or one offset a row.")
     offsets = offsets.reshape(n, -1)
-    table = CountTable(sheet.numbers(range(p)), offsets, *designs, check_weights(w, n, "w"))
-    check_cells(table, sheet.entry_name, sheet.entry_name)
+    table = CountTable(reader.numbers(range(p)), offsets, *designs, check_weights(w, n, "w"))
+    check_cells(table, reader.entry_name, reader.entry_name)
     typical = average_offsets(offsets, table.weights)[0]
     return replace(table, offsets=np.where(np.isnan(offsets), typical, offsets))
 
 
-def _read_params(params: Mapping[str, ArrayLike], table: CountTable, q: int) -> Fit:
-    (n, p, e), d = table.cell_design.shape, table.design.shape[1]
+def _read_params(params: Mapping[str, ArrayLike], table: CountTable, n: int, q: int) -> Fit:
+    (p, e), d = table.cell_design.shape[1:], table.design.shape[1]
     shapes = {"beta": (e,) if e else (d, p), "C": (p, q), "M": (n, q), "S": (n, q)}
     if params.keys() != shapes.keys():
         raise ValueError(f"params needs the keys {list(shapes)}, not {list(params)}.")
@@ -233,12 +241,12 @@ def _read_params(params: Mapping[str, ArrayLike], table: CountTable, q: int) -> 
     if not start["S"].all():
         raise ValueError("params['S'] holds standard deviations, which cannot be zero.")
 
-    theta = start["C"] if e else np.hstack([start["beta"].T, start["C"]])
-    shared, covariance = start["beta"] if e else np.empty(0), np.zeros((p, d + q, d + q))
-    unused = np.zeros(p)
-    parameters = Parameters(Model(), q, theta, np.empty((p, 0)), shared, covariance, unused, unused)
+    given: dict[str, Any] = {"theta": start["C"], "cell_coef": start["beta"]}
+    if not e:
+        given = {"theta": np.hstack([start["beta"].T, start["C"]])}
+    parameters = replace(initial_parameters(table, CountModel(), q), **given)
     precision = np.eye(q) / start["S"][:, :, None] ** 2
-    return Fit(parameters, Rows.from_precision(start["M"], precision, Model()))
+    return Fit(parameters, Rows.zeros(n, parameters)._replace(mean=start["M"], precision=precision))
 
 
 def _all_rows(table: CountTable, fit: Fit, used: Array) -> Rows:
@@ -246,11 +254,12 @@ def _all_rows(table: CountTable, fit: Fit, used: Array) -> Rows:
     if len(used) == table.shape[0]:
         return fit.rows
     rows = solve_rows(table, fit.parameters)
-    rows[used] = fit.rows
+    rows.put(used, fit.rows)
     return rows
 
 
 def _as_arrays(parameters: Parameters, rows: Rows) -> dict[str, Array]:
-    beta = parameters.shared if parameters.shared.size else parameters.coef.T
-    arrays = {"beta": beta, "C": parameters.loadings, "M": rows.mean, "S": np.sqrt(rows.variance)}
+    beta = parameters.cell_coef if parameters.cell_coef.size else parameters.coef.T
+    deviations = diagonals(rows.precision) ** -0.5
+    arrays = {"beta": beta, "C": parameters.loadings, "M": rows.mean, "S": deviations}
     return {name: array.copy() for name, array in arrays.items()}

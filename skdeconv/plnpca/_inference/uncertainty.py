@@ -1,167 +1,182 @@
 """How well the training table pins down the column parameters."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.types import Array
-from .._model.counts import Block, CountTable
-from .._model.elbo import over_columns
-from .._model.families import KNEE, CellTerms
+from .._inputs.count_table import CountTable
+from .._model.block import Block
+from .._model.elbo import row_elbos
+from .._model.families import CellTerms
 from .._model.linalg import (
     apply,
     gram,
     inverse_root,
+    over_columns,
     packed_outer,
     ridged,
     ridged_inverse,
     weighted_grams,
 )
-from .._model.parameters import Parameters, Rows
-from .._model.predictor import Moments, Predictor
-from .._model.priors import average_precision, column_precision, extra_pooling, shared_precision
-from .._solver.curvature import column_information, shared_information
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, side_by_side
+from .._model.predictor import Belief, Predictor, with_cell_covariates
+from .._model.priors import (
+    average_precision,
+    column_precision,
+    common_loadings,
+    log_prior,
+    shared_precision,
+)
+from .._model.rows import Rows
+from .._solver.curvature import column_information, predictor_information, shared_information
 
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
+_ENOUGH_ROWS = 10_000  # of a taller table, to know its errors within a percent or two
+_FLAT_PRIOR_SHARE = 0.1
+
+
+class Covariances(NamedTuple):
+    """Of the coefficients of the counts, or of presence."""
+
+    coef: Array  # (p, d, d)
+    cell_coef: Array  # (e, e)
 
 
 @dataclass(frozen=True)
 class Uncertainty:
     """A Gaussian error on the parameters: a part for each column, and a part that all share.
 
-    The common part is the error of the priors' averages and of the cell covariates' coefficients.
+    The common part is the error of the priors' averages and of ``SHARED_PARTS``.
     """
 
-    own_roots: Array  # (p, k + m, k + m): maps white noise to a column's (theta, extra)
-    common_loadings: Array  # (p, k + m, c): the same for the common noise
-    shared_loadings: Array  # (len(shared), c)
-    coef_covariance: Array  # (p, d, d), by the sandwich
-    cell_coef_covariance: Array  # (e, e), by the sandwich
+    own_roots: Array  # (p, size, size): maps white noise to a column's ``COLUMN_PARTS``
+    common_loadings: Array  # (p, size, c): the same for the common noise
+    shared_loadings: Array  # (len(SHARED_PARTS side by side), c)
+    of_counts: Covariances  # by the sandwich
+    of_presence: Covariances | None
 
-    def draw(self, parameters: Parameters, rng: np.random.Generator) -> Parameters:
-        k = parameters.theta.shape[1]
-        common = rng.standard_normal(self.shared_loadings.shape[1])
-        error = apply(self.own_roots, rng.standard_normal(self.own_roots.shape[:2]))
-        error += self.common_loadings @ common
-        if parameters.model.ceiling:
-            # Data bound a ceiling sharply from below, where they are linear in ceiling ** -KNEE.
-            drop = np.maximum(-error[:, k + 1], 0)
-            error[:, k + 1] += drop - np.log1p(KNEE * drop) / KNEE
-        return replace(
-            parameters,
-            theta=parameters.theta + error[:, :k],
-            extra=parameters.extra + error[:, k:],
-            shared=parameters.shared + self.shared_loadings @ common,
-        )
+    def covariance(self, slot: slice) -> Array:
+        """Of some of each column's parts, with the common error."""
+        roots = np.concatenate([self.own_roots[:, slot], self.common_loadings[:, slot]], axis=2)
+        return roots @ roots.mT
+
+    def draw(self, rng: np.random.Generator, n_draws: int) -> tuple[Array, Array]:
+        """Errors of the column parts, (p, size, n_draws), and of the shared ones."""
+        p, size, c = self.common_loadings.shape
+        white = rng.standard_normal((n_draws, c + p * size)).T.copy()
+        own = self.own_roots @ white[c:].reshape(p, size, n_draws)
+        return own + self.common_loadings @ white[:c], self.shared_loadings @ white[:c]
+
+
+class _Examined(NamedTuple):
+    """A block's cells, and how much each has to do with placing its own row."""
+
+    belief: Belief
+    terms: CellTerms
+    information: Array  # (b, p), on the predictor
+    row_variance: Array  # (b, p): that the row's factors and path give the predictor
+    leverage: Array  # (b, p)
 
 
 def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -> Uncertainty:
+    table, sampled = table.sample(_ENOUGH_ROWS)
     predictor = Predictor(parameters)
+    prior = column_precision(parameters) / parameters.prior_scale[:, None, None]
     k, d, e = parameters.theta.shape[1], parameters.d, len(parameters.cell_coef)
-    prior = column_precision(parameters)
-    # Without a prior, a column with no data has no finite error: give it a very wide one.
-    prior[:k, :k] += 0 if parameters.model.bayesian else np.diag(average_precision(k)) / 10
+    if not parameters.model.bayesian:  # a column with no data would have no finite error
+        prior[:, :k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(k))
+    examine = table.memoised(lambda b: _examine(b, rows.take(sampled[b.rows]), predictor))
 
     def informations(block: Block) -> tuple[Array, ...]:
-        moments, terms, _, leverage = _examine(block, rows, predictor)
-        plain = column_information(block, moments, terms, predictor)
-        weighted = block.weights[:, None] * terms.information["predictor"]
-        coupling = moments.regressors.T @ (weighted[:, :, None] * block.cell_design).swapaxes(0, 1)
-        shared = shared_information(block, terms, predictor)[0]
+        belief, terms, information, _, leverage = examine(block)
+        plain = column_information(block, belief, terms, information, parameters)
+        weighted = (block.weights[:, None] * information)[:, :, None] * block.cell_design
+        coupling = belief.regressors.T @ weighted.swapaxes(0, 1)
+        shared = shared_information(block, belief, terms, information, predictor)[0]
         # The share of a cell that goes into placing its own row says nothing about its column.
-        for name in {"predictor", "predictor,ceiling", "ceiling"} & terms.information.keys():
-            terms.information[name] = terms.information[name] * (1 - leverage)
         # Nor does the unknown part of a row's position say anything about loadings.
-        known = packed_outer(moments.regressors) if predictor.bayesian else 0 * moments.row_moments
-        reduced = column_information(block, moments._replace(row_moments=known), terms, predictor)
+        known = belief._replace(row_moments=packed_outer(belief.regressors))
+        free = terms._replace(information=terms.information * (1 - leverage))
+        reduced = column_information(block, known, free, information * (1 - leverage), parameters)
         return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)
     own_roots = inverse_root(ridged(reduced + prior)).mT
-    pooled = _pooled_loadings(own_roots @ own_roots.mT, prior, parameters)
+    pooled = common_loadings(own_roots @ own_roots.mT, prior, parameters)
 
     bread = ridged_inverse(plain + prior)
     # How far each column's parameters fall as cell_coef rises.
     response = bread[:, :, :k] @ coupling
-    coef_covariance, cell_coef_covariance = _sandwich(
-        table, rows, predictor, bread, prior, response
-    )
-    coef_covariance += pooled[:, :d] @ pooled[:, :d].mT
+    of_counts = _sandwich(table, examine, predictor, bread, prior, response)
+    of_counts.coef[:] += pooled[:, :d] @ pooled[:, :d].mT
 
-    shared = shared + np.diag(shared_precision(parameters))
-    shared_root = inverse_root(ridged(shared[None]))[0].T
-    shared_root[:e, :e] = np.linalg.cholesky(ridged(cell_coef_covariance))
+    shared_root = inverse_root(ridged(shared + np.diag(shared_precision(parameters)))[None])[0].T
+    shared_root[:e, :e] = np.linalg.cholesky(ridged(of_counts.cell_coef))
+    inflated = parameters.model.zero_inflation
     return Uncertainty(
         own_roots,
         np.concatenate([pooled, -response @ shared_root[:e]], axis=2),
         np.hstack([np.zeros((len(shared), pooled.shape[2])), shared_root]),
-        coef_covariance,
-        cell_coef_covariance,
+        of_counts,
+        _presence_covariances(table, examine, parameters, prior) if inflated else None,
     )
 
 
-def _examine(
-    block: Block, rows: Rows, predictor: Predictor
-) -> tuple[Moments, CellTerms, Array, Array]:
-    """A block's terms, with the variance that its row gives each cell, and the cell's leverage."""
-    moments, terms = predictor.evaluate(block, rows[block.rows], "information")
-    information = terms.information["predictor"]
-    variance = predictor.latent_variance(gram(inverse_root(predictor.row_precision(information))))
-    return moments, terms, variance, np.minimum(information * variance, _MAX_LEVERAGE)
-
-
-def _pooled_loadings(covariances: Array, prior: Array, parameters: Parameters) -> Array:
-    """How the error of the priors' averages passes into each column that leans on them."""
-    reliance = covariances @ prior
-    k = parameters.theta.shape[1]
-    hyperprior = np.r_[average_precision(k), 1 / extra_pooling(parameters)[2] ** 2]
-    precision = (prior - prior @ reliance).sum(axis=0) + np.diag(hyperprior)
-    return reliance @ inverse_root(precision[None])[0].T
+def _examine(block: Block, rows: Rows, predictor: Predictor) -> _Examined:
+    _, belief, terms = row_elbos(block, predictor, rows)
+    information = predictor_information(terms, predictor.parameters)
+    paths = predictor.paths(information)
+    covariance = gram(inverse_root(predictor.row_precision(information, paths)))
+    variance = predictor.factor_variance(covariance)
+    if paths:
+        variance += paths.added_variance(covariance)
+    leverage = np.minimum(information * variance, _MAX_LEVERAGE)
+    return _Examined(belief, terms, information, variance, leverage)
 
 
 def _sandwich(
     table: CountTable,
-    rows: Rows,
+    examine: Callable[[Block], _Examined],
     predictor: Predictor,
     bread: Array,
     prior: Array,
     response: Array,
-) -> tuple[Array, Array]:
+) -> Covariances:
     """The covariances of the coefficients, from the squares of the rows' influences on them.
 
     A row moves a column's coefficients twice: through its cell's leave-one-out residual, and
     through its latent position, whose chance correlation with the covariates they absorb.
     """
     parameters = predictor.parameters
-    k, d = parameters.theta.shape[1], parameters.d
+    k, d, e = parameters.theta.shape[1], parameters.d, len(parameters.cell_coef)
 
     def meats(block: Block) -> tuple[Array, ...]:
-        moments, terms, variance, leverage = _examine(block, rows, predictor)
-        t, weights = moments.regressors, block.weights[:, None]
+        belief, terms, information, variance, leverage = examine(block)
+        t, weights = belief.regressors, block.weights[:, None]
         residual = terms.slope / (1 - leverage)
-        latent = t[:, d:] @ parameters.loadings.T - variance * residual
-        cross = (weights * residual * latent).T @ (t[:, :, None] * t[:, None, :d]).reshape(
-            len(t), -1
-        )
+        known = with_cell_covariates(block.design @ parameters.coef.T, block, parameters)
+        latent = belief.mean - known - variance * residual
+        pairs = (t[:, :, None] * t[:, None, :d]).reshape(len(t), -1)
 
         unexplained = block.cell_design - np.tensordot(t, response[:, :k], axes=(1, 1))
         scores = over_columns(terms.slope, unexplained)
-        e = scores.shape[1]
+        net = block._replace(cell_design=unexplained)
         return (
             weighted_grams((weights * residual**2).T, t),
-            cross.reshape(len(cross), k, d),
+            ((weights * residual * latent).T @ pairs).reshape(len(bread), k, d),
             weighted_grams((weights * latent**2).T, block.design),
             scores.T @ (weights * scores),
-            shared_information(block._replace(cell_design=unexplained), terms, predictor)[0][
-                :e, :e
-            ],
+            shared_information(net, belief, terms, information, predictor)[0][:e, :e],
         )
 
     own, cross, latent, cell_meat, cell_information = table.total(meats)
 
     from_priors = (response.mT @ prior @ response).sum(axis=0)
-    from_priors += np.diag(shared_precision(parameters)[: len(from_priors)])
+    from_priors += np.diag(shared_precision(parameters)[:e])
     cell_bread = ridged_inverse((cell_information + from_priors)[None])[0]
     cell_covariance = cell_bread @ (cell_meat + from_priors) @ cell_bread
 
@@ -175,7 +190,7 @@ def _sandwich(
     covariance *= (n_observed / np.maximum(n_observed - k, 1))[:, None, None] ** 2
     covariance += _shrinkage_error(parameters, bread, prior)[:, :d, :d]
     covariance += response[:, :d] @ cell_covariance @ response[:, :d].mT
-    return covariance, cell_covariance
+    return Covariances(covariance, cell_covariance)
 
 
 def _shrinkage_error(parameters: Parameters, bread: Array, prior: Array) -> Array:
@@ -183,9 +198,40 @@ def _shrinkage_error(parameters: Parameters, bread: Array, prior: Array) -> Arra
 
     The second is Morris's correction: a share of the square of the pull that a column underwent.
     """
-    p, k = parameters.theta.shape
-    columns, reliance = np.hstack([parameters.theta, parameters.extra]), bread @ prior
-    pull = apply(reliance, columns - columns.mean(axis=0))
+    (p, k), reliance = parameters.theta.shape, bread @ prior
+    gradient = side_by_side(log_prior(parameters)[1], COLUMN_PARTS)
+    pull = apply(bread, gradient)
     pull += apply(reliance, pull)  # the deviation is itself shrunk
     share = (k + 1) / max(p - k - 2, k + 1)
     return reliance @ bread + share * pull[:, :, None] * pull[:, None, :]
+
+
+def _presence_covariances(
+    table: CountTable, examine: Callable[[Block], _Examined], parameters: Parameters, prior: Array
+) -> Covariances:
+    """From the outer products of the cells' scores.
+
+    A zero may be an absence or a low count, so the scores of all of a column's parts enter.
+    """
+    model, size = parameters.model, prior.shape[1]
+
+    def products(block: Block) -> Array:
+        belief, terms = examine(block)[:2]
+        presence = terms.presence_score[:, :, None]
+        scores = [terms.slope[:, :, None] * belief.regressors[:, None]]
+        scores += [terms.dispersion_score[:, :, None]] * model.dispersion
+        scores += [terms.ceiling_score[:, :, None]] * model.ceiling
+        scores += [presence * block.design[:, None], presence * block.cell_design]
+        by_column = np.concatenate(scores, axis=2).swapaxes(0, 1)
+        return by_column.mT @ (block.weights[:, None] * by_column)
+
+    information = table.total(products)
+    own = ridged_inverse(information[:, :size, :size] + prior)
+    response = own @ information[:, :size, size:]
+    shared = (information[:, size:, size:] - information[:, size:, :size] @ response).sum(axis=0)
+    slot = parameters.slots(SHARED_PARTS)["cell_presence_coef"]
+    of_cells = ridged_inverse((shared + np.diag(shared_precision(parameters)[slot]))[None])[0]
+    pooled = common_loadings(own, prior, parameters)
+    covariance = own + pooled @ pooled.mT + response @ of_cells @ response.mT
+    slot = parameters.slots(COLUMN_PARTS)["presence_coef"]
+    return Covariances(covariance[:, slot, slot], of_cells)

@@ -9,7 +9,7 @@ from sklearn.utils import gen_batches
 
 from ..._core.resources import require_memory
 from ..._core.types import Array
-from .._model.counts import CountTable
+from .count_table import CountTable
 
 MAX_COUNT = 1e15
 MAX_OFFSET = 100.0  # in absolute value; exp(100) is no sampling effort

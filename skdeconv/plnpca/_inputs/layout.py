@@ -12,8 +12,8 @@ from scipy import sparse
 from ..._core.frames import TableReader
 from ..._core.times import read_times
 from ..._core.types import Array
-from .._model.counts import CountTable, average_offsets
 from .checks import check_cells
+from .count_table import CountTable, average_offsets
 from .covariates import Covariate, Design
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from ..._core.frames import TableReader
 from ..._core.messages import listing, warn
 from ..._core.types import Array
-from .._model.counts import CountTable
+from .count_table import CountTable
 from .layout import Layout
 
 # A large table is judged on this many of its rows or columns, so the checks cost little.

@@ -1,221 +1,244 @@
 """The distribution of one cell, given a Gaussian belief about its linear predictor."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, expit, gammaln
 
+from ..._core.compiled import inlined, kernel
 from ..._core.types import Array
-from .counts import Block, Histogram
-from .parameters import Model, Parameters
+from .block import Block
+from .elementary import exp, log1p, log_rising_ratio, softplus
+from .parameters import Parameters
 
-Detail = Literal["predictor", "gradient", "information"]
-
-# Three-point Gauss-Hermite: the nodes are the mean and the mean ± √3 standard deviations.
-_WEIGHTS = np.array([1, 4, 1]) / 6
-_MIN_VARIANCE = 1e-12
-_MAX_LOG_RATE = 200.0  # an overflow in a gap would survive its zero effort, as NaN
 # Above its ceiling a rate grows as this power of exp(predictor). A flat top could not rank the
 # largest rows, and a much steeper one lets the log-normal tail back in.
 _TAIL_POWER = 0.1
 KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down by 0.5%
-# Predictions are made once, and can afford a finer rule.
-_FINE_NODES, _FINE_WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
-_FINE_WEIGHTS /= _FINE_WEIGHTS.sum()
+_MAX_LOG_RATE = 200.0  # an overflow in a gap would survive its zero effort, as NaN
+_MAX_LOG_DISPERSION = 60.0  # no count can tell this from the Poisson law
+_MIN_VARIANCE = 1e-12
+# Predictions are made once, and can afford a finer rule than the fit's three points.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+_WEIGHTS /= math.sqrt(2 * math.pi)
 
 
-@dataclass
-class CellTerms:
-    """Each cell's expected log-likelihood, without constants, and its derivatives. All (b, p).
-
-    ``scores`` has the derivatives in the logs of ``"dispersion"`` and ``"ceiling"``, and in the
-    logit of ``"presence"``. ``information`` has Fisher informations, which unlike ``curvature``
-    are never negative, for those three, the ``"predictor"`` and ``"predictor,ceiling"``.
-    ``"charged"`` is the ceiling's at the central node alone.
-    """
+class CellTerms(NamedTuple):
+    """Each cell's expected log-likelihood, less ``fixed_terms``, and derivatives. All (b, p)."""
 
     value: Array
     slope: Array  # the derivative in the predictor's mean
     curvature: Array  # minus twice the derivative in the predictor's variance
-    scores: dict[str, Array] = field(default_factory=dict)
-    information: dict[str, Array] = field(default_factory=dict)
+    information: Array  # Fisher's, on the log of the expected count
+    # The rest is filled only for a model that has these parts.
+    elasticity: Array  # the slope of that log in the predictor
+    dispersion_score: Array  # the derivative in the log dispersion
+    noise_score: Array  # in the slope of the log dispersion
+    gamma_share: Array  # the share of the count's variance that the dispersion causes
+    ceiling_score: Array  # the derivative in the log ceiling
+    presence_score: Array  # in the logit of presence
 
 
-def spare_planes(model: Model) -> int:
-    """How many (b, p) arrays of working space ``cell_terms`` needs."""
-    return 17 if model.dispersion else 2
-
-
-def cell_terms(
-    block: Block, mean: Array, variance: Array, spare: Array, parameters: Parameters, detail: Detail
-) -> CellTerms:
-    """Evaluate a block. ``variance`` and ``spare`` are overwritten, and hold some results."""
-    if parameters.model.dispersion:
-        terms = _negative_binomial(block, mean, variance, spare, parameters, detail)
+def cell_terms(block: Block, mean: Array, variance: Array, parameters: Parameters) -> CellTerms:
+    # One allocation, which the allocator hands back for the next block. Separate arrays come as
+    # fresh pages each time, and faulting those in took longer than the arithmetic.
+    terms = CellTerms(*np.empty((len(CellTerms._fields), *mean.shape)))
+    model = parameters.model
+    if model.dispersion or model.ceiling:
+        ceiling = parameters.log_ceilings, block.headroom, parameters.ceiling_variance
+        falling = parameters.noise_slope if model.falling_noise else None
+        noise = parameters.log_dispersions, falling, parameters.log_typical_rate
+        _negative_binomial(block.counts, block.effort, mean, variance, *ceiling, *noise, terms)
     else:
-        terms = _poisson(block, mean, variance, spare)
-    if parameters.model.zero_inflation:
-        _inflate_zeros(terms, block, presence_logit(block, parameters))
+        _poisson(block.counts, block.effort, mean, variance, terms)
+    if model.zero_inflation:
+        _inflate_zeros(block.counts, presence_logit(block, parameters), terms)
     return terms
 
 
-def _poisson(block: Block, mean: Array, variance: Array, spare: Array) -> CellTerms:
-    expected = variance
-    expected *= 0.5
-    expected += mean
-    np.exp(np.minimum(expected, _MAX_LOG_RATE, out=expected), out=expected)
-    expected *= block.effort
-    value = np.multiply(block.counts, mean, out=spare[0])
-    value -= expected
-    slope = np.subtract(block.counts, expected, out=spare[1])
-    return CellTerms(value, slope, expected, {}, {"predictor": expected})
+@kernel
+def _poisson(counts: Array, effort: Array, mean: Array, variance: Array, out: CellTerms) -> None:
+    """Without a ceiling or a dispersion, the expectation has a closed form."""
+    for i in range(counts.shape[0]):
+        for j in range(counts.shape[1]):
+            expected = effort[i, j] * exp(min(mean[i, j] + variance[i, j] / 2, _MAX_LOG_RATE))
+            out.value[i, j] = counts[i, j] * mean[i, j] - expected
+            out.slope[i, j] = counts[i, j] - expected
+            out.curvature[i, j] = out.information[i, j] = expected
 
 
+@inlined
+def log_rate(predictor: float, log_ceiling: float) -> tuple[float, float]:
+    """The log of the expected count for one unit of effort, and its slope in the predictor."""
+    brake, braking = softplus(KNEE * (predictor - log_ceiling))
+    level = predictor - (1 - _TAIL_POWER) / KNEE * brake
+    return min(level, _MAX_LOG_RATE), 1 - (1 - _TAIL_POWER) * braking
+
+
+@inlined
+def dispersion_at(level: float, log_dispersion: float, noise_slope: float, typical: float) -> float:
+    """The ``r`` of the variance ``mean + mean² / r``, at the log rate ``level``."""
+    log_r = log_dispersion + noise_slope * (level - typical)
+    return exp(min(max(log_r, -_MAX_LOG_DISPERSION), _MAX_LOG_DISPERSION))
+
+
+@inlined
+def _dispersion_terms(
+    count: float, level: float, log_dispersion: float, noise_slope: float, typical: float
+) -> tuple[float, float, float]:
+    """The dispersion r at one log rate, with the log-gamma terms and their slope in log r."""
+    r = dispersion_at(level, log_dispersion, noise_slope, typical)
+    value, slope = log_rising_ratio(count, r)
+    return r, value, slope
+
+
+@inlined
+def _node(
+    count: float,
+    effort: float,
+    level: float,
+    gammas: tuple[float, float, float],
+    noise_slope: float,
+) -> tuple[float, float, float, float]:
+    """At one log rate: the log-likelihood, its slopes in that and in log r, and the information."""
+    r, value, in_r = gammas
+    expected = effort * exp(level)
+    log_inflation, calm = log1p(expected / r), r / (r + expected)
+    residual = (count - expected) * calm
+    value += count * level - (count + r) * log_inflation
+    in_r += count - residual - r * log_inflation
+    return value, residual + noise_slope * in_r, in_r, expected * calm
+
+
+@inlined
+def _average(low: float, middle: float, high: float) -> float:
+    """Three-point Gauss-Hermite, whose nodes are the mean and √3 standard deviations from it."""
+    return (low + 4 * middle + high) / 6
+
+
+@kernel
 def _negative_binomial(
-    block: Block, mean: Array, variance: Array, spare: Array, parameters: Parameters, detail: Detail
-) -> CellTerms:
-    counts, dispersion = block.counts, parameters.dispersion
-    expected, elasticity, inflation, scratch = spare[:12].reshape(4, 3, *mean.shape)
-    value, slope, curvature, log_inflation, mean_residual = spare[12:]
-
-    spread = np.maximum(variance, _MIN_VARIANCE, out=variance)
-    spread *= 3
-    np.sqrt(spread, out=spread)
-    np.subtract(mean, spread, out=expected[0])
-    expected[1] = mean
-    np.add(mean, spread, out=expected[2])
-    np.exp(expected, out=expected)
-
-    crowding = np.multiply(expected, 1 / parameters.ceiling, out=elasticity)
-    crowding **= KNEE
-    crowding += 1
-    log_brake = np.log(crowding, out=scratch)
-    log_brake *= (_TAIL_POWER - 1) / KNEE
-    _average(log_brake, out=value)
-    value += mean
-    expected *= np.exp(log_brake, out=scratch)
-    expected *= block.effort
-    np.divide(1 - _TAIL_POWER, crowding, out=elasticity)
-    elasticity += _TAIL_POWER  # the slope of log(expected) in the predictor
-
-    np.multiply(expected, 1 / dispersion, out=inflation)
-    inflation += 1  # the count's variance over its mean
-    _average(np.log(inflation, out=scratch), out=log_inflation)
-    value -= log_inflation
-    value *= counts
-    log_inflation *= dispersion
-    value -= log_inflation
-
-    residual = np.subtract(counts, expected, out=scratch)
-    residual /= inflation
-    _average(residual, out=mean_residual)
-    slopes = np.multiply(residual, elasticity, out=scratch)
-    np.subtract(slopes[0], slopes[2], out=curvature)
-    curvature /= spread
-    curvature *= 0.5
-    terms = CellTerms(value, _average(slopes, out=slope), curvature)
-
-    if detail != "predictor":
-        log_inflation += mean_residual
-        terms.scores["dispersion"] = np.negative(log_inflation, out=log_inflation)
-        terms.scores["ceiling"] = np.subtract(mean_residual, slope, out=mean_residual)
-    if detail == "information":
-        weight = expected / inflation
-        terms.information = {
-            "predictor": _average(weight * elasticity**2),
-            "predictor,ceiling": _average(weight * elasticity * (1 - elasticity)),
-            "ceiling": _average(weight * (1 - elasticity) ** 2),
-            "dispersion": _average((1 - 1 / inflation) ** 2) / 2,
-        }
-    if parameters.model.ceiling:
-        _charge_for_ceiling(terms, expected[1], inflation[1], elasticity[1], parameters, detail)
-    return terms
-
-
-def _charge_for_ceiling(
-    terms: CellTerms,
-    expected: Array,
-    inflation: Array,
-    elasticity: Array,
-    parameters: Parameters,
-    detail: Detail,
+    counts: Array,
+    effort: Array,
+    mean: Array,
+    variance: Array,
+    log_ceiling: Array,
+    headroom: Array,
+    ceiling_variance: Array,
+    log_dispersion: Array,
+    falling_noise: float | None,
+    typical: float,
+    out: CellTerms,
 ) -> None:
-    """Subtract ½ var(log ceiling) × the cell's information on it. The arrays are spent.
+    """Numba compiles this apart for a ``falling_noise`` of None, where the nodes share their r."""
+    noise_slope = 0.0 if falling_noise is None else falling_noise
+    for i in range(counts.shape[0]):
+        lift = headroom[i]
+        for j in range(counts.shape[1]):
+            count, work, top = counts[i, j], effort[i, j], log_ceiling[j] + lift
+            reach = np.sqrt(3 * max(variance[i, j], _MIN_VARIANCE))
+            level0, elasticity0 = log_rate(mean[i, j] - reach, top)
+            level, elasticity = log_rate(mean[i, j], top)
+            level2, elasticity2 = log_rate(mean[i, j] + reach, top)
+            gammas = _dispersion_terms(count, level, log_dispersion[j], noise_slope, typical)
+            gammas0 = gammas2 = gammas
+            if falling_noise is not None:
+                gammas0 = _dispersion_terms(count, level0, log_dispersion[j], noise_slope, typical)
+                gammas2 = _dispersion_terms(count, level2, log_dispersion[j], noise_slope, typical)
+            value0, in_level0, in_r0, _ = _node(count, work, level0, gammas0, noise_slope)
+            value, in_level, in_r, information = _node(count, work, level, gammas, noise_slope)
+            value2, in_level2, in_r2, _ = _node(count, work, level2, gammas2, noise_slope)
+            slope0, slope2 = in_level0 * elasticity0, in_level2 * elasticity2
 
-    This is the price of an uncertain ceiling. Without it a ceiling is a free parameter, and sinks
-    to fit the noise of its column's largest count.
-    """
-    braking = 1 - elasticity
-    calm = np.reciprocal(inflation, out=inflation)
-    charge = expected
-    charge *= calm
-    charge *= braking
-    charge *= braking
-    if detail == "information":
-        terms.information["charged"] = charge.copy()
-    charge *= parameters.ceiling_variance / 2
-    terms.value -= charge
+            # An uncertain ceiling costs half its variance times the cell's information on it.
+            # Otherwise it would sink to fit the noise of its column's largest count. It is charged
+            # at the middle node, whose weight is 2/3.
+            charge = ceiling_variance[j] / 2 * information * (1 - elasticity) ** 2
+            gamma_share = information / gammas[0]
+            in_r -= 1.5 * charge * gamma_share
+            in_level -= 1.5 * charge * (1 - (1 - noise_slope) * gamma_share)
+            bend = charge * 2 * KNEE * (elasticity - _TAIL_POWER) / (1 - _TAIL_POWER)
+            slope = _average(slope0, in_level * elasticity, slope2) - bend
 
-    # The derivatives of log(charge), in the predictor and then in the other two.
-    in_predictor = elasticity * calm
-    elasticity -= _TAIL_POWER
-    elasticity *= 2 * KNEE / (1 - _TAIL_POWER)
-    in_predictor += elasticity
-    in_predictor *= charge
-    terms.slope -= in_predictor
-    if detail != "predictor":
-        calm *= charge
-        terms.scores["ceiling"] += in_predictor - calm
-        terms.scores["dispersion"] += calm - charge
+            out.value[i, j] = _average(value0, value, value2) - charge
+            out.slope[i, j] = slope
+            out.curvature[i, j] = (slope0 - slope2) / (2 * reach)
+            out.information[i, j] = information
+            out.elasticity[i, j] = elasticity
+            out.dispersion_score[i, j] = _average(in_r0, in_r, in_r2)
+            out.gamma_share[i, j] = gamma_share
+            out.ceiling_score[i, j] = _average(in_level0, in_level, in_level2) - slope
+            if falling_noise is not None:
+                out.noise_score[i, j] = _average(
+                    in_r0 * (level0 - typical), in_r * (level - typical), in_r2 * (level2 - typical)
+                )
 
 
-def _average(at_nodes: Array, out: Array | None = None) -> Array:
-    out = np.empty(at_nodes.shape[1:]) if out is None else out
-    np.matmul(_WEIGHTS, at_nodes.reshape(3, out.size), out=out.reshape(-1))
-    return out
-
-
-def _inflate_zeros(terms: CellTerms, block: Block, logit: Array) -> None:
+@kernel
+def _inflate_zeros(counts: Array, logit: Array, out: CellTerms) -> None:
     """Let each zero be an absence, with its posterior probability of that maximised out."""
-    seen, joint = block.counts > 0, terms.value + logit
-    present = np.where(seen, 1, expit(joint))
-    terms.value = np.where(seen, joint, np.logaddexp(0, joint)) - np.logaddexp(0, logit)
-    terms.slope, terms.curvature = terms.slope * present, terms.curvature * present
-    terms.scores = {name: score * present for name, score in terms.scores.items()}
-    terms.information = {name: info * present for name, info in terms.information.items()}
-    terms.scores["presence"] = present - expit(logit)
-    terms.information["presence"] = terms.scores["presence"] ** 2
+    for i in range(counts.shape[0]):
+        for j in range(counts.shape[1]):
+            joint = out.value[i, j] + logit[i, j]
+            value, present = softplus(joint)
+            if counts[i, j] > 0:
+                value, present = joint, 1.0
+            normaliser, presence = softplus(logit[i, j])
+            out.value[i, j] = value - normaliser
+            out.presence_score[i, j] = present - presence
+            out.slope[i, j] *= present
+            out.curvature[i, j] *= present
+            out.information[i, j] *= present
+            out.dispersion_score[i, j] *= present
+            out.noise_score[i, j] *= present
+            out.gamma_share[i, j] *= present
+            out.ceiling_score[i, j] *= present
 
 
-def dispersion_terms(histogram: Histogram, dispersion: Array) -> tuple[float, Array]:
-    """The negative binomial's log-gamma terms, and their gradient in the log dispersions."""
-    columns, counts, weights = histogram
-    r = dispersion[columns]
-    value = gammaln(counts + r) - gammaln(dispersion)[columns] - counts * np.log(r)
-    slope = r * (digamma(counts + r) - digamma(dispersion)[columns])
-    return float(weights @ value), np.bincount(columns, weights * slope, len(dispersion))
+@kernel
+def log_factorials(counts: Array) -> Array:
+    """``Σ_j log(counts_ij!)`` for each row."""
+    sums = np.empty(len(counts))
+    for i in range(counts.shape[0]):
+        total = 0.0
+        for j in range(counts.shape[1]):
+            total += log_rising_ratio(counts[i, j], 1.0)[0]
+        sums[i] = total
+    return sums
+
+
+def local_law(predictor: Array, headroom: Array, parameters: Parameters) -> tuple[Array, Array]:
+    """The elasticity and the dispersion at each of a block's predictors."""
+    noise = parameters.log_dispersions, parameters.noise_slope, parameters.log_typical_rate
+    return _local_law(predictor, parameters.log_ceilings + headroom[:, None], *noise)
+
+
+@kernel
+def _local_law(
+    predictor: Array, log_ceiling: Array, log_dispersion: Array, noise_slope: float, typical: float
+) -> tuple[Array, Array]:
+    elasticity, dispersion = np.empty_like(predictor), np.empty_like(predictor)
+    for i in range(predictor.shape[0]):
+        for j in range(predictor.shape[1]):
+            level, elasticity[i, j] = log_rate(predictor[i, j], log_ceiling[i, j])
+            dispersion[i, j] = dispersion_at(level, log_dispersion[j], noise_slope, typical)
+    return elasticity, dispersion
+
+
+@kernel
+def mean_rates(mean: Array, variance: Array, log_ceiling: Array) -> Array:
+    """The expected rate under each Gaussian predictor. All are flat arrays of one length."""
+    rates = np.zeros(len(mean))
+    deviation = np.sqrt(np.maximum(variance, 0))
+    for index, node in enumerate(_NODES):
+        for cell in range(len(mean)):
+            predictor = mean[cell] + node * deviation[cell]
+            rates[cell] += _WEIGHTS[index] * exp(log_rate(predictor, log_ceiling[cell])[0])
+    return rates
 
 
 def presence_logit(block: Block, parameters: Parameters) -> Array:
-    rowwise = block.design @ parameters.presence_coef.T
-    return rowwise + block.cell_design @ parameters.cell_presence_coef
-
-
-def rate(predictor: Array, ceiling: Array) -> Array:
-    """The expected count for one unit of effort: exp(predictor), levelling off at the ceiling."""
-    brake = np.logaddexp(0, KNEE * (predictor - np.log(ceiling))) / KNEE
-    return np.exp(predictor - (1 - _TAIL_POWER) * brake)
-
-
-def expected_counts(block: Block, mean: Array, variance: Array, parameters: Parameters) -> Array:
-    """The posterior mean of every cell of a block, observed or not."""
-    if parameters.model.ceiling:
-        deviation, expected = np.sqrt(np.maximum(variance, 0)), np.zeros_like(mean)
-        for node, weight in zip(_FINE_NODES, _FINE_WEIGHTS, strict=True):
-            expected += weight * rate(mean + node * deviation, parameters.ceiling)
-    else:
-        expected = np.exp(np.minimum(mean + variance / 2, _MAX_LOG_RATE))
-    if parameters.model.zero_inflation:
-        expected *= expit(presence_logit(block, parameters))
-    return expected * block.exposure
+    logit = block.design @ parameters.presence_coef.T
+    if parameters.cell_presence_coef.size:
+        logit += block.cell_design @ parameters.cell_presence_coef
+    return logit

@@ -4,11 +4,12 @@ from functools import cache
 
 import numpy as np
 
+from ..._core.compiled import kernel
 from ..._core.types import Array
 
 _RELATIVE_RIDGE = 1e-11
 _ABSOLUTE_RIDGE = 1e-30
-_LARGEST_UNSPLIT = 12
+_LANES = 32  # matrices that are worked on side by side, so that the innermost loops vectorise
 
 
 def inverse_root(matrices: Array) -> Array:
@@ -17,27 +18,38 @@ def inverse_root(matrices: Array) -> Array:
     A matrix that is not positive definite gets NaN, where LAPACK would reject the whole stack.
     Running along the stack is also several times faster than one LAPACK call a matrix.
     """
-    if matrices.shape[1] > _LARGEST_UNSPLIT:
-        return _inverse_root_by_halves(matrices)
-    stack = np.ascontiguousarray(matrices.transpose(1, 2, 0))
-    root = np.zeros_like(stack)
-    with np.errstate(all="ignore"):
-        for j in range(len(stack)):
-            border = np.einsum("abn,bn->an", root[:j, :j], stack[j, :j])
-            root[j, j] = 1 / np.sqrt(stack[j, j] - np.einsum("an,an->n", border, border))
-            root[j, :j] = np.einsum("an,abn->bn", border * -root[j, j], root[:j, :j])
-    return np.ascontiguousarray(root.transpose(2, 0, 1))
+    return _inverse_root(np.ascontiguousarray(matrices, float))
 
 
-def _inverse_root_by_halves(matrices: Array) -> Array:
-    """The same through the Schur complement, which hands most of the work to BLAS."""
-    top, bottom = slice(matrices.shape[1] // 2), slice(matrices.shape[1] // 2, None)
-    root = np.zeros_like(matrices)
-    root[:, top, top] = first = inverse_root(matrices[:, top, top])
-    border = first @ matrices[:, top, bottom]
-    root[:, bottom, bottom] = second = inverse_root(matrices[:, bottom, bottom] - gram(border))
-    root[:, bottom, top] = second @ (border.mT @ -first)
-    return root
+@kernel
+def _inverse_root(matrices: Array) -> Array:
+    n, k, _ = matrices.shape
+    roots = np.zeros_like(matrices)
+    root = np.zeros((k, k, min(n, _LANES)))
+    border, row = np.empty((k, _LANES)), np.empty((k, _LANES))
+    for first in range(0, n, _LANES):
+        lanes = min(_LANES, n - first)
+        for j in range(k):  # border the root of the leading j × j block with one more row
+            for a in range(j + 1):
+                for m in range(lanes):
+                    row[a, m], border[a, m] = matrices[first + m, j, a], 0.0
+            for a in range(j):
+                for b in range(a + 1):
+                    for m in range(lanes):
+                        border[a, m] += root[a, b, m] * row[b, m]
+            for a in range(j):
+                for m in range(lanes):
+                    row[j, m] -= border[a, m] ** 2
+                    row[a, m] = 0.0
+                for b in range(a + 1):
+                    for m in range(lanes):
+                        row[b, m] -= border[a, m] * root[a, b, m]
+            for m in range(lanes):
+                border[j, m], row[j, m] = 1 / np.sqrt(row[j, m]), 1.0
+            for a in range(j + 1):
+                for m in range(lanes):
+                    root[j, a, m] = roots[first + m, j, a] = row[a, m] * border[j, m]
+    return roots
 
 
 def ridged(matrices: Array) -> Array:
@@ -63,6 +75,16 @@ def diagonals(matrices: Array) -> Array:
 def apply(matrices: Array, vectors: Array) -> Array:
     """Multiply each matrix of a stack by its own vector."""
     return np.einsum("nab,nb->na", matrices, vectors)
+
+
+def row_dots(left: Array, right: Array) -> Array:
+    """The dot product along the last axis."""
+    return np.einsum("...a,...a->...", left, right)
+
+
+def over_columns(cells: Array, cell_design: Array) -> Array:
+    """``Σ_j cells_ij x_ij`` for each row, (b, e)."""
+    return (cells[:, None, :] @ cell_design)[:, 0]
 
 
 def weighted_grams(weights: Array, vectors: Array) -> Array:

@@ -1,41 +1,88 @@
-"""The model's variants, its column parameters and the rows' posteriors."""
+"""The model's variants, and the parameters that all rows share."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from ..._core.types import Array
-from .linalg import diagonals, gram, inverse_root, pack
+from .block import Block
+from .process import Timeline
+
+# What NLopt moves, by name. A part that the model lacks has no columns, or no entries.
+COLUMN_PARTS = ("theta", "log_dispersion", "log_ceiling", "presence_coef")
+SHARED_PARTS = ("cell_coef", "cell_presence_coef", "noise_logit", "log_process")
+Parts = dict[str, Array]  # a value, a gradient or a step for some of those names
 
 
 @dataclass(frozen=True)
-class Model:
+class CountModel:
     """Which extensions of Poisson log-normal PCA are on. The defaults are the exact model."""
 
     dispersion: bool = False
-    ceiling: bool = False  # needs dispersion and a prior
+    ceiling: bool = False
     zero_inflation: bool = False
     alpha: float | Literal["auto"] = 0.0
+    timeline: Timeline | None = None
 
     @property
     def bayesian(self) -> bool:
         """Whether the columns have a prior and a posterior, and the rows a full covariance."""
         return self.alpha != 0
 
+    @property
+    def falling_noise(self) -> bool:
+        """Whether the dispersion changes with a cell's rate."""
+        return self.dispersion and self.timeline is not None
+
+
+class AttendanceTerm(NamedTuple):
+    """How the prior mean of a row's factors follows the share of its cells that were observed.
+
+    Schemes count their best sites most often, so a thinly counted site is no average site.
+    """
+
+    low: float  # the range of the training rows' shares, which new rows are held to
+    high: float
+    centre: float
+    if_blank: float  # the share that a row with no data is taken to have
+    effect: Array  # (q,)
+
+    def excess(self, attendance: Array) -> Array:
+        held = np.minimum(np.maximum(attendance, self.low), self.high)
+        return np.where(attendance > 0, held, self.if_blank) - self.centre
+
+    def prior_mean(self, block: Block) -> Array:
+        return self.excess(block.attendance)[:, None] * self.effect
+
 
 @dataclass(frozen=True)
 class Parameters:
-    """Everything that the rows share."""
+    """Point estimates and posterior means, with the columns' posterior variances."""
 
-    model: Model
-    q: int
+    model: CountModel
+
     theta: Array  # (p, k): each column's d coefficients, then its q loadings
-    extra: Array  # (p, m): log dispersion, log ceiling, d presence coefficients, where fitted
-    shared: Array  # e coefficients of the cell covariates, then e for presence, where fitted
-    covariance: Array  # (p, k, k): the posterior covariance of theta, zero without a prior
-    ceiling_variance: Array  # (p,): the posterior variance of each log ceiling
-    log_top_rates: Array  # (p,), from the training table; the ceilings are measured from them
+    log_dispersion: Array  # (p, 1), at the typical rate
+    log_ceiling: Array  # (p, 1), above the column's top rate
+    presence_coef: Array  # (p, d)
+    cell_coef: Array  # (e,)
+    cell_presence_coef: Array  # (e,)
+    noise_logit: Array  # (1,): of the slope of log dispersion in the log rate
+    log_process: Array  # (2,): of the standard deviation and the range of the rows' paths
+
+    theta_covariance: Array  # (p, k, k), zero without a prior
+    ceiling_variance: Array  # (p,): of each log ceiling, zero without one
+    attendance: AttendanceTerm
+    prior_scale: Array  # (p,): of each column's prior variance; below 1 once neighbours inform it
+    log_top_rates: Array  # (p,), from the training table
+    log_typical_rate: float  # the mean over its positive counts
+
+    @property
+    def q(self) -> int:
+        return len(self.attendance.effect)
 
     @property
     def d(self) -> int:
@@ -49,83 +96,47 @@ class Parameters:
     def loadings(self) -> Array:
         return self.theta[:, self.d :]
 
-    @property
-    def cell_coef(self) -> Array:
-        return self.shared[: len(self.shared) // (1 + self.model.zero_inflation)]
+    @cached_property
+    def log_dispersions(self) -> Array:
+        """(p,), infinite for Poisson counts."""
+        return self.log_dispersion[:, 0].copy() if self.model.dispersion else self._infinite
+
+    @cached_property
+    def log_ceilings(self) -> Array:
+        """(p,), infinite without a ceiling."""
+        return self.log_top_rates + self.log_ceiling[:, 0] if self.model.ceiling else self._infinite
 
     @property
-    def dispersion(self) -> Array:
-        return np.exp(self.extra[:, 0]) if self.model.dispersion else self._infinite
+    def top_rates(self) -> Array | None:
+        return np.exp(self.log_top_rates) if self.model.ceiling else None
 
     @property
-    def ceiling(self) -> Array:
-        if not self.model.ceiling:
-            return self._infinite
-        return np.exp(self.log_top_rates + self.extra[:, 1])
-
-    @property
-    def presence_coef(self) -> Array:
-        return self.extra[:, self.model.dispersion + self.model.ceiling :]
-
-    @property
-    def cell_presence_coef(self) -> Array:
-        return self.shared[len(self.cell_coef) :]
+    def noise_slope(self) -> float:
+        return float(expit(self.noise_logit[0])) if self.model.falling_noise else 0.0
 
     @property
     def _infinite(self) -> Array:
         return np.full(len(self.theta), np.inf)
 
+    def slots(self, names: tuple[str, ...]) -> dict[str, slice]:
+        """Where each part stands when the parts ``names`` are laid side by side."""
+        slots, start = {}, 0
+        for name in names:
+            slots[name] = slice(start, start + getattr(self, name).shape[-1])
+            start = slots[name].stop
+        return slots
 
-class Gradient(NamedTuple):
-    """The ELBO's gradient in what NLopt moves."""
+    def moved(self, column_step: Array, shared_step: Array | None = None) -> "Parameters":
+        """Add steps that hold ``COLUMN_PARTS`` and ``SHARED_PARTS`` side by side."""
+        moved = {
+            name: getattr(self, name) + step[..., slot]
+            for step, names in [(column_step, COLUMN_PARTS), (shared_step, SHARED_PARTS)]
+            for name, slot in self.slots(names).items()
+            if slot.stop > slot.start and step is not None
+        }
+        return replace(self, **moved)
 
-    theta: Array
-    extra: Array
-    shared: Array
-    row_means: Array
 
-
-@dataclass
-class Rows:
-    """The Gaussian posterior of each row's latent vector. Solvers update it in place."""
-
-    mean: Array  # (n, q)
-    precision: Array  # (n, q, q); without a prior, only its diagonal shapes the posterior
-    variance: Array  # the packed covariance (n, q(q+1)/2), or without a prior its diagonal (n, q)
-    log_det: Array  # (n,) of the covariance
-    trace: Array  # (n,) of the covariance
-
-    @classmethod
-    def from_precision(
-        cls, mean: Array, precision: Array, model: Model, root: Array | None = None
-    ) -> "Rows":
-        """``root`` is the precision's inverse root, for a caller that has it already."""
-        if model.bayesian:
-            root = inverse_root(precision) if root is None else root
-            covariance = gram(root)
-            log_det = 2 * np.log(diagonals(root)).sum(axis=1)
-            return cls(mean, precision, pack(covariance), log_det, diagonals(covariance).sum(1))
-        variance = 1 / diagonals(precision)
-        return cls(mean, precision, variance, np.log(variance).sum(axis=1), variance.sum(axis=1))
-
-    @classmethod
-    def empty(cls, n: int, q: int, model: Model) -> "Rows":
-        width = q * (q + 1) // 2 if model.bayesian else q
-        return cls(*(np.empty((n, *shape)) for shape in [(q,), (q, q), (width,), (), ()]))
-
-    @property
-    def divergence(self) -> Array:
-        """Each row's Kullback-Leibler divergence from the standard normal prior."""
-        squares = np.einsum("ik,ik->i", self.mean, self.mean)
-        return (squares + self.trace - self.log_det - self.mean.shape[1]) / 2
-
-    @property
-    def entropy(self) -> Array:
-        return (self.log_det + self.mean.shape[1] * np.log(2 * np.pi * np.e)) / 2
-
-    def __getitem__(self, rows: Array | slice) -> "Rows":
-        return Rows(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    def __setitem__(self, rows: Array | slice, other: "Rows") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[rows] = getattr(other, field.name)
+def side_by_side(parts: Parts, names: tuple[str, ...]) -> Array:
+    """Join those of the parts ``names`` that the model has."""
+    return np.concatenate([parts[name] for name in names if name in parts], axis=-1)

@@ -1,118 +1,98 @@
-"""The mean and variance of each cell's linear predictor, and the chain rule through them."""
+"""The mean and variance of each cell's linear predictor, and the chain rule through them.
+
+The predictor is ``t_i · theta_j``, where ``t_i`` holds row i's covariates and then its factors,
+plus the cell covariates' part and the row's path.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.types import Array
-from .counts import Block
-from .families import CellTerms, Detail, cell_terms, expected_counts, spare_planes
-from .linalg import apply, multiplicity, pack, packed_outer, unpack
-from .parameters import Parameters, Rows
+from .block import Block
+from .linalg import apply, diagonals, multiplicity, pack, packed_outer, row_dots, unpack
+from .parameters import Parameters
+from .process import Process
+from .rows import Paths, Rows, factor_covariance
 
 
-class Moments(NamedTuple):
-    """The predictor ``t_i · theta_j`` on one block, where ``t_i`` is (covariates, latent)."""
+class Belief(NamedTuple):
+    """What the rows' posteriors say about the predictors of one block."""
 
     regressors: Array  # (b, k): the mean of t
-    row_moments: Array  # E[t tᵀ], packed; without a prior, the latent variances
+    row_moments: Array  # E[t tᵀ], packed
+    covariance: Array  # (b, q, q): of the factors
     product: Array  # (b, p): the mean of t · theta
-    mean: Array  # (b, p): the same with the cell covariates' part
+    mean: Array  # (b, p): of the whole predictor
     variance: Array  # (b, p)
-    spare: Array  # (s, b, p): working space for the cells' terms
+    divergence: Array  # (b,): of each row's posterior from its prior
+    paths: Paths | None
 
 
 class Predictor:
     """Column parameters, arranged so that a block needs a few matrix products."""
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters = parameters
-        self.bayesian = parameters.model.bayesian
-        theta, q = parameters.theta, parameters.q
-        self.n_latent_pairs = q * (q + 1) // 2
-        self._column_moments = packed_outer(theta) + pack(parameters.covariance)
-        if self.bayesian:
-            self._variance_map = self._column_moments * multiplicity(theta.shape[1])
-        else:
-            self._variance_map = parameters.loadings**2
+        self.parameters, theta = parameters, parameters.theta
+        self.process = path_process(parameters)
+        self.factor_pairs = slice(-parameters.q * (parameters.q + 1) // 2, None)
+        self._column_moments = packed_outer(theta) + pack(parameters.theta_covariance)
+        self._variance_map = self._column_moments * multiplicity(theta.shape[1])
 
-    def moments(self, block: Block, rows: Rows) -> Moments:
-        regressors = np.hstack([block.design, rows.mean])
-        # One allocation, which the allocator hands back for the next block. Separate arrays come
-        # as fresh pages each time, and faulting those in took longer than the arithmetic.
-        planes = np.empty((2 + spare_planes(self.parameters.model), *block.counts.shape))
-        mean = product = np.matmul(regressors, self.parameters.theta.T, out=planes[0])
-        if self.parameters.cell_coef.size:
-            mean = product + block.cell_design @ self.parameters.cell_coef
-        if self.bayesian:
-            row_moments = packed_outer(regressors)
-            row_moments[:, -self.n_latent_pairs :] += rows.variance
-            variance = np.matmul(row_moments, self._variance_map.T, out=planes[1])
-            variance -= np.square(product, out=planes[2])
-        else:
-            row_moments = rows.variance
-            variance = np.matmul(row_moments, self._variance_map.T, out=planes[1])
-        return Moments(regressors, row_moments, product, mean, variance, planes[2:])
+    def believe(self, block: Block, rows: Rows, root: Array | None = None) -> Belief:
+        """``root`` is the inverse root of the rows' precisions, for a caller that has it."""
+        parameters = self.parameters
+        covariance, log_det = factor_covariance(rows.precision, parameters.model.bayesian, root)
+        regressors = np.concatenate([block.design, rows.mean], axis=1)
+        row_moments = packed_outer(regressors)
+        row_moments[:, self.factor_pairs] += pack(covariance)
+        product = regressors @ parameters.theta.T
+        mean = with_cell_covariates(product, block, parameters)
+        variance = row_moments @ self._variance_map.T
+        variance -= np.square(product)
 
-    def evaluate(
-        self, block: Block, rows: Rows, detail: Detail = "predictor"
-    ) -> tuple[Moments, CellTerms]:
-        """Return the moments, whose ``variance`` is spent, and the cells' terms."""
-        moments = self.moments(block, rows)
-        inputs = moments.mean, moments.variance, moments.spare
-        return moments, cell_terms(block, *inputs, self.parameters, detail)
+        centred = rows.mean - parameters.attendance.prior_mean(block)
+        spread = diagonals(covariance).sum(axis=1) - log_det - parameters.q
+        divergence = (row_dots(centred, centred) + spread) / 2
+        if paths := self.paths(rows.path_precision):
+            mean = mean + rows.path
+            variance += paths.added_variance(covariance)
+            divergence += paths.divergence(rows.path, covariance)
+        return Belief(
+            regressors, row_moments, covariance, product, mean, variance, divergence, paths
+        )
 
-    def expected_counts(self, block: Block, rows: Rows) -> Array:
-        moments = self.moments(block, rows)
-        return expected_counts(block, moments.mean, moments.variance, self.parameters)
+    def paths(self, precision: Array) -> Paths | None:
+        return Paths(self.process, precision, self.parameters.loadings) if self.process else None
 
-    def pull(self, moments: Moments, terms: CellTerms) -> Array:
-        """The derivative in ``product``, which with a prior also enters the variance."""
-        if not self.bayesian:
-            return terms.slope
-        pull = terms.curvature * moments.product
-        pull += terms.slope
-        return pull
+    def row_curvature(self, belief: Belief, curvature: Array) -> tuple[Array, Array]:
+        """The precision that the cells' curvatures ask of each row's factors, (b, q, q).
 
-    def row_gradient(self, moments: Moments, terms: CellTerms, pull: Array) -> Array:
-        """The gradient of each row's ELBO in its latent mean, (b, q)."""
+        Also the gradient, (b, q), with which the columns' uncertainty pulls at the factors' means.
+        """
         d = self.parameters.d
-        gradient = pull @ self.parameters.loadings - moments.regressors[:, d:]
-        if self.bayesian:
-            hessians = unpack(terms.curvature @ self._column_moments)
-            gradient -= apply(hessians[:, d:], moments.regressors)
-        return gradient
+        hessians = unpack(curvature @ self._column_moments)[:, d:]
+        pull = (curvature * belief.product) @ self.parameters.loadings
+        pull -= apply(hessians, belief.regressors)
+        return hessians[:, :, d:] + np.eye(self.parameters.q), pull
 
-    def row_precision(self, curvature: Array) -> Array:
-        """The precision that each row's posterior would have under these cell curvatures."""
-        latent_moments = self._column_moments[:, -self.n_latent_pairs :]
-        return unpack(curvature @ latent_moments) + np.eye(self.parameters.q)
+    def row_precision(self, curvature: Array, paths: Paths | None = None) -> Array:
+        """That precision alone, less what the ``paths`` with those curvatures absorb."""
+        precision = unpack(curvature @ self._column_moments[:, self.factor_pairs])
+        precision += np.eye(self.parameters.q)
+        return precision - paths.absorbed_precision if paths else precision
 
-    def latent_variance(self, covariances: Array) -> Array:
-        """The variance, (b, p), that rows with these (b, q, q) covariances give their cells."""
-        latent_moments = self._column_moments[:, -self.n_latent_pairs :]
-        return pack(covariances) @ (latent_moments * multiplicity(self.parameters.q)).T
+    def factor_variance(self, covariance: Array) -> Array:
+        """The variance, (b, p), that factors with these (b, q, q) covariances give their cells."""
+        return pack(covariance) @ self._variance_map[:, self.factor_pairs].T
 
-    def column_sums(
-        self, moments: Moments, terms: CellTerms, pull: Array, weights: Array
-    ) -> tuple[Array, Array]:
-        """A block's share of the two sums that ``theta_gradient`` takes."""
-        weights = weights[:, None]
-        linear = pull.T @ (weights * moments.regressors)
-        return linear, terms.curvature.T @ (weights * moments.row_moments)
 
-    def theta_gradient(self, linear: Array, quadratic: Array) -> Array:
-        if self.bayesian:
-            return linear - apply(unpack(quadratic), self.parameters.theta)
-        gradient = linear.copy()
-        gradient[:, self.parameters.d :] -= quadratic * self.parameters.loadings
-        return gradient
+def path_process(parameters: Parameters) -> Process | None:
+    timeline = parameters.model.timeline
+    return Process(timeline, *parameters.log_process) if timeline else None
 
-    def column_hessians(self, moments: Moments, weights: Array) -> Array:
-        """``Σ_i weights_ij E[t_i t_iᵀ]`` for each column, packed."""
-        if self.bayesian:
-            return weights.T @ moments.row_moments
-        second = packed_outer(moments.regressors)
-        on_diagonal = np.flatnonzero(multiplicity(moments.regressors.shape[1]) == 1)
-        second[:, on_diagonal[self.parameters.d :]] += moments.row_moments
-        return weights.T @ second
+
+def with_cell_covariates(product: Array, block: Block, parameters: Parameters) -> Array:
+    if not parameters.cell_coef.size:
+        return product
+    return product + np.tensordot(block.cell_design, parameters.cell_coef, 1)

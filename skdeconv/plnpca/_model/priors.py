@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.types import Array
-from .parameters import Parameters
+from .linalg import diagonals, inverse_root
+from .parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, Parts
+from .process import Timeline
 
 # One imaginary column, this far from the others on the log scale, keeps the learnt spread positive.
 _SPREAD_FLOOR = 0.1
@@ -17,6 +19,12 @@ _SPREAD_CAP = 1.5
 _AVERAGE_SD = 2.5
 _FIRST_AVERAGE_SD = 10.0  # the first coefficient is the intercept
 _CELL_COEF_SD = 10.0
+_NOISE_LOGIT_SD = 1.5  # nearly flat for a slope between 0 and 1
+# A path is about a third either way, and forgets over a fifth of the survey. Both may be far off.
+_LOG_PATH_SD, _LOG_PATH_SD_SD, _LOG_RANGE_SD = -1.0, 1.5, 1.0
+_RANGES_IN_SPAN, _SHORTEST_RANGE = 5, 2
+# What the attendance term must add to the ELBO. Random gaps get there in one table out of twenty.
+ATTENDANCE_PRICE = 1.92
 
 
 class Pooling(NamedTuple):
@@ -27,9 +35,18 @@ class Pooling(NamedTuple):
     average_sd: float
 
 
-_LOG_DISPERSION = Pooling(sd=0.7, average=0.0, average_sd=2.5)
-LOG_CEILING = Pooling(sd=1.5, average=1.0, average_sd=1.5)  # above the column's top rate
-_PRESENCE = Pooling(sd=1.5, average=0.0, average_sd=_AVERAGE_SD)
+CEILING_SD = 1.5  # of a log ceiling: between columns and, as they share it, of that of times
+_POOLING = {
+    "log_dispersion": Pooling(sd=0.7, average=0.0, average_sd=2.5),
+    "log_ceiling": Pooling(sd=CEILING_SD, average=1.0, average_sd=CEILING_SD),
+    "presence_coef": Pooling(sd=1.5, average=0.0, average_sd=_AVERAGE_SD),
+}
+# A ceiling for each time would take over the times' levels, and leave none to interpolate.
+_POOLING_OF_TIMES = _POOLING | {"log_ceiling": _POOLING["log_ceiling"]._replace(sd=0.1)}
+
+
+def _pooling(parameters: Parameters) -> dict[str, Pooling]:
+    return _POOLING_OF_TIMES if parameters.model.timeline else _POOLING
 
 
 class ThetaPrior(NamedTuple):
@@ -42,86 +59,118 @@ class ThetaPrior(NamedTuple):
 
 def theta_summary(parameters: Parameters) -> tuple[Array, Array]:
     """The average of theta over columns, and its expected scatter about that average."""
-    average = parameters.theta.mean(axis=0)
+    average = parameters.theta.sum(axis=0) / len(parameters.theta)
     deviations = parameters.theta - average
-    return average, deviations.T @ deviations + parameters.covariance.sum(axis=0)
+    return average, deviations.T @ deviations + parameters.theta_covariance.sum(axis=0)
 
 
 def average_precision(k: int) -> Array:
-    return 1 / np.r_[_FIRST_AVERAGE_SD, np.full(k - 1, _AVERAGE_SD)] ** 2
+    precision = np.full(k, _AVERAGE_SD**-2)
+    precision[0] = _FIRST_AVERAGE_SD**-2
+    return precision
 
 
 def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> ThetaPrior:
     """With ``alpha="auto"`` all of theta has a learnt prior; else the loadings are N(0, 1/α)."""
-    (p, k), alpha = parameters.theta.shape, parameters.model.alpha
+    (p, k), alpha, d = parameters.theta.shape, parameters.model.alpha, parameters.d
     precision = np.zeros((k, k))
     if not parameters.model.bayesian:
         return ThetaPrior(0.0, precision, np.zeros(k))
 
-    learnt = k if alpha == "auto" else parameters.d
-    floor = np.r_[np.full(parameters.d, _COEF_FLOOR), np.full(parameters.q, _SPREAD_FLOOR)]
-    spread = (scatter[:learnt, :learnt] + np.diag(floor[:learnt] ** 2)) / p
-    variances, axes = np.linalg.eigh(spread)
-    variances = np.maximum(variances, _SPREAD_FLOOR**2 / p)  # as they are, but for rounding
-    precision[:learnt, :learnt] = axes / variances @ axes.T
-    value = -p * (np.log(variances).sum() + learnt) / 2
-    on_average = average_precision(k)
+    learnt = k if alpha == "auto" else d
+    floor = np.where(np.arange(learnt) < d, _COEF_FLOOR**2, _SPREAD_FLOOR**2)
+    root = inverse_root((scatter[None, :learnt, :learnt] + np.diag(floor)) / p)[0]
+    precision[:learnt, :learnt] = root.T @ root
+    value = p * (np.log(root.diagonal()).sum() - learnt / 2)
+    fixed, on_average = np.full(k, _SPREAD_CAP**-2), average_precision(k)
+    fixed[0] = 0
     if alpha != "auto":
-        precision[learnt:, learnt:] = alpha * np.eye(parameters.q)
-        on_average[learnt:] = alpha * p
-        value += (
-            p * parameters.q * np.log(alpha) - alpha * np.trace(scatter[learnt:, learnt:])
-        ) / 2
-    precision[1:, 1:] += np.eye(k - 1) / _SPREAD_CAP**2
-    value -= np.trace(scatter[1:, 1:]) / _SPREAD_CAP**2 / 2
-    return ThetaPrior(value - on_average @ average**2 / 2, precision, -on_average * average)
-
-
-def extra_pooling(parameters: Parameters) -> tuple[Array, Array, Array]:
-    """The three fields of ``Pooling``, with an entry for each column of ``extra``."""
-    model = parameters.model
-    priors = [_LOG_DISPERSION] * model.dispersion + [LOG_CEILING] * model.ceiling
-    priors += [_PRESENCE] * (parameters.d * model.zero_inflation)
-    sd, average, average_sd = np.reshape(priors, (-1, 3)).T
-    return sd, average, average_sd
-
-
-def shared_precision(parameters: Parameters) -> Array:
-    on_counts = np.full(len(parameters.cell_coef), parameters.model.bayesian / _CELL_COEF_SD**2)
-    return np.r_[on_counts, np.full(len(parameters.cell_presence_coef), 1 / _AVERAGE_SD**2)]
+        fixed[d:] += alpha
+        on_average[d:] = alpha * p
+        value += p * parameters.q * np.log(alpha) / 2
+    value -= (fixed @ scatter.diagonal() + on_average @ average**2) / 2
+    return ThetaPrior(value, precision + np.diag(fixed), -on_average * average)
 
 
 def column_precision(parameters: Parameters) -> Array:
-    """The prior precision of one column's (theta, extra), given the averages."""
+    """The prior precision of one column's ``COLUMN_PARTS``, given their averages."""
     k = parameters.theta.shape[1]
-    precision = np.diag(np.r_[np.zeros(k), 1 / extra_pooling(parameters)[0] ** 2])
+    precision = np.diag(np.concatenate([np.zeros(k), pooled_field(parameters, "sd") ** -2]))
     precision[:k, :k] = theta_prior(*theta_summary(parameters), parameters).precision
     return precision
 
 
-def log_prior(parameters: Parameters) -> tuple[float, Array, Array, Array]:
-    """The expected log prior, and its gradients in theta, extra and shared."""
-    p = len(parameters.theta)
-    average, scatter = theta_summary(parameters)
+def common_loadings(covariances: Array, prior: Array, parameters: Parameters) -> Array:
+    """How the error of the priors' averages passes into each column that leans on them.
+
+    ``covariances`` are the columns' given those averages, and ``prior`` is ``column_precision``.
+    """
+    reliance, k = covariances @ prior, parameters.theta.shape[1]
+    hyperprior = np.concatenate(
+        [average_precision(k), pooled_field(parameters, "average_sd") ** -2]
+    )
+    precision = (prior - prior @ reliance).sum(axis=0) + np.diag(hyperprior)
+    return reliance @ inverse_root(precision[None])[0].T
+
+
+def pooled_field(parameters: Parameters, field: str) -> Array:
+    """One field of ``Pooling``, for each entry of ``COLUMN_PARTS`` after theta."""
+    names = COLUMN_PARTS[1:]
+    widths = [getattr(parameters, name).shape[1] for name in names]
+    return np.repeat([getattr(_pooling(parameters)[name], field) for name in names], widths)
+
+
+def typical_log_process(timeline: Timeline) -> Array:
+    return np.array([_LOG_PATH_SD, np.log(max(timeline.span / _RANGES_IN_SPAN, _SHORTEST_RANGE))])
+
+
+def _shared_priors(parameters: Parameters) -> dict[str, tuple[Array | float, Array | float]]:
+    """The mean and the precision of each of ``SHARED_PARTS``."""
+    model = parameters.model
+    process = typical_log_process(model.timeline) if model.timeline else 0.0
+    return {
+        "cell_coef": (0.0, model.bayesian * _CELL_COEF_SD**-2),
+        "cell_presence_coef": (0.0, _AVERAGE_SD**-2),
+        "noise_logit": (0.0, _NOISE_LOGIT_SD**-2),
+        "log_process": (process, np.array([_LOG_PATH_SD_SD**-2, _LOG_RANGE_SD**-2])),
+    }
+
+
+def shared_precision(parameters: Parameters) -> Array:
+    """The prior precision of ``SHARED_PARTS``, side by side."""
+    priors, slots = _shared_priors(parameters), parameters.slots(SHARED_PARTS)
+    return np.concatenate([np.resize(priors[n][1], s.stop - s.start) for n, s in slots.items()])
+
+
+def log_prior(parameters: Parameters) -> tuple[float, Parts]:
+    """The expected log prior, and its gradient in each part that the model has."""
+    (average, scatter), p = theta_summary(parameters), len(parameters.theta)
     prior = theta_prior(average, scatter, parameters)
-    theta_gradient = prior.average_gradient / p - (parameters.theta - average) @ prior.precision
+    pull = (average - parameters.theta) @ prior.precision
+    value, gradient = prior.value, {"theta": prior.average_gradient / p + pull}
 
-    sd, centre, centre_sd = extra_pooling(parameters)
-    average = parameters.extra.mean(axis=0)
-    deviations, drift = (parameters.extra - average) / sd, (average - centre) / centre_sd
-    extra_gradient = -deviations / sd - drift / centre_sd / p
+    for name, (sd, centre, centre_sd) in _pooling(parameters).items():
+        if (part := getattr(parameters, name)).size:
+            average = part.sum(axis=0) / p
+            spread, drift = (part - average) / sd, (average - centre) / centre_sd
+            value -= (np.vdot(spread, spread) + drift @ drift) / 2
+            gradient[name] = -spread / sd - drift / (centre_sd * p)
+    for name, (mean, precision) in _shared_priors(parameters).items():
+        if (part := getattr(parameters, name)).size:
+            gradient[name] = precision * (mean - part)
+            value += gradient[name] @ (part - mean) / 2
+    return value, gradient
 
-    shared_gradient = -shared_precision(parameters) * parameters.shared
-    penalty = (deviations**2).sum() + drift @ drift - shared_gradient @ parameters.shared
-    return prior.value - penalty / 2, theta_gradient, extra_gradient, shared_gradient
 
-
-def variance_terms(parameters: Parameters) -> float:
-    """The ELBO's terms in the columns' variances alone, which no gradient step changes."""
+def unmoved_terms(parameters: Parameters) -> float:
+    """The ELBO's terms that no gradient step changes: the columns' entropies, and prices."""
     total = 0.0
     if parameters.model.bayesian:
-        total += np.linalg.slogdet(parameters.covariance)[1].sum() + parameters.theta.size
+        total -= 2 * np.log(diagonals(inverse_root(parameters.theta_covariance))).sum()
+        total += parameters.theta.size
     if parameters.model.ceiling:
-        ratios = parameters.ceiling_variance / LOG_CEILING.sd**2
-        total += (np.log(ratios) - ratios + 1).sum()
+        ratios = parameters.ceiling_variance / CEILING_SD**2
+        total += (np.log(ratios) - ratios + 1)[: 1 if parameters.model.timeline else None].sum()
+    if parameters.attendance.effect.any():
+        total -= 2 * ATTENDANCE_PRICE
     return float(total) / 2

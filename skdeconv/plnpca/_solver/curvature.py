@@ -1,118 +1,211 @@
-"""The ELBO's curvature, block by block: it whitens the solver's steps and sizes the errors."""
+"""The wide pass that opens each round: the ELBO, its curvature, and the variances that it asks for.
+
+It is the only work of a round that grows with the square of the rank.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..._core.types import Array
-from .._model.counts import Block, CountTable
-from .._model.families import CellTerms
-from .._model.linalg import gram, inverse_root, ridged, unpack, weighted_grams
-from .._model.parameters import Parameters, Rows
-from .._model.predictor import Moments, Predictor
-from .._model.priors import LOG_CEILING, shared_precision, theta_prior, theta_summary
+from .._inputs.count_table import CountTable
+from .._model.block import Block
+from .._model.elbo import row_elbos
+from .._model.families import KNEE, CellTerms
+from .._model.linalg import (
+    apply,
+    diagonals,
+    gram,
+    inverse_root,
+    pack,
+    ridged_inverse,
+    row_dots,
+    unpack,
+    weighted_grams,
+)
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
+from .._model.predictor import Belief, Predictor
+from .._model.priors import CEILING_SD, column_precision, log_prior, shared_precision, unmoved_terms
+from .._model.rows import Rows, factor_covariance
+from .row_posteriors import step_precisions, take_bearing, within_reach
 
-_COVARIANCE_SWEEPS = 3
+_DAMPING = 0.8  # full steps of the variances overshoot where they are large, and can cycle
+_COVARIANCE_SWEEPS = 3  # between the columns' variances and their prior, which follow each other
+_MAX_GROWTH = 6  # of a column's variances in one round
+_LONGEST_STEP = 2  # NLopt may go about this many Newton steps along a row's direction
+# The charge for an uncertain ceiling grows as the ceiling's information, and so has a curvature.
+_CHARGE_CURVATURE = 2 * KNEE**2
+# In the logs of sd and range. Over short lags only sd² / range shows, which couples the two.
+_PROCESS_INFORMATION = np.array([[3.0, -1.0], [-1.0, 0.6]])
 
 
 @dataclass(frozen=True)
 class Curvature:
-    """What the data contribute to the curvature, without the columns' prior."""
+    """The ELBO at one point, and what the next climb holds fixed."""
 
-    theta_hessians: Array  # (p, k, k), exact, so not always positive; only with a prior
-    ceiling_information: Array  # (p,), that the ceilings' variances are charged for
-    column_information: Array  # (p, k + m, k + m) for (theta, extra), positive semi-definite
-    shared_information: Array  # for ``shared``, with the rows' response to it allowed for
-    row_roots: Array  # (n, q, q): inverse roots of the rows' precisions
+    elbo: float  # less the table's fixed terms
+    parameters: Parameters  # with new variances
+    rows: Rows  # with new precisions, and their paths one Newton step on
+    row_roots: Array  # (n, q, q): the inverse roots of those precisions
+    row_scale: Array  # (n, 1): shortens a row's steps where a Newton step would fly too far
+    row_pull: Array  # (n, q): the gradient that the columns' variances add to the rows' means
+    row_stiffness: Array  # (n,): how many times the columns' average covariance resists a move
     row_response: Array  # (n, q, e): how far the rows' means fall as ``cell_coef`` rises
+    loading_stiffness: Array  # (p, q, q): how the rows' variances resist each column's loadings
+    column_information: Array  # (p, size, size) on ``COLUMN_PARTS``, without their prior
+    shared_information: Array  # on ``SHARED_PARTS``, with their prior
 
 
-def measure_curvature(table: CountTable, parameters: Parameters, rows: Rows) -> Curvature:
-    predictor = Predictor(parameters)
-    row_roots = np.empty_like(rows.precision)
-    row_response = np.empty((*rows.mean.shape, len(parameters.cell_coef)))
+def measure_curvature(
+    table: CountTable, parameters: Parameters, rows: Rows, trust: float = 1.0
+) -> Curvature:
+    """``trust`` shortens the steps of the variances and the paths."""
+    predictor, (n, q), model = Predictor(parameters), rows.mean.shape, parameters.model
+    new_rows, roots = Rows.zeros(n, parameters), np.empty((n, q, q))
+    scale, pull, stiffness = np.empty((n, 1)), np.empty((n, q)), np.empty(n)
+    response = np.empty((n, q, len(parameters.cell_coef)))
+    doubt = diagonals(parameters.theta_covariance)[:, parameters.d :].sum(axis=1)
+    doubt /= doubt.mean() or 1
 
-    def measure(block: Block) -> tuple[Array | float, ...]:
-        posterior = rows[block.rows]
-        moments, terms = predictor.evaluate(block, posterior, "information")
-        if parameters.model.dispersion:
-            _allow_for_surprises(terms, parameters.dispersion)
-        row_roots[block.rows] = inverse_root(posterior.precision)
-        shared, row_response[block.rows] = shared_information(block, terms, predictor)
-        hessians = np.zeros(1)
-        if predictor.bayesian:
-            hessians = predictor.column_hessians(moments, block.weights[:, None] * terms.curvature)
-        ceilings = block.weights @ terms.information["charged"] if parameters.model.ceiling else 0
-        return hessians, ceilings, column_information(block, moments, terms, predictor), shared
+    def measure(block: Block) -> tuple[Array | int, ...]:
+        old, at, weights = rows.take(block.rows), block.rows, block.weights[:, None]
+        value, belief, terms = row_elbos(block, predictor, old)
+        bearing = take_bearing(block, predictor, old, belief, terms)
+        length = np.full(len(value), _DAMPING * trust)
+        new, roots[at], paths = step_precisions(predictor, old, bearing, length)
+        if paths:
+            move = paths.solve(bearing.path_gradient)
+            new = new._replace(path=new.path + trust * within_reach(move) * move)
+        new_rows.put(at, new)
+        move = apply(roots[at].mT, apply(roots[at], bearing.gradient))
+        scale[at] = within_reach(_LONGEST_STEP * move @ parameters.loadings.T)
+        pull[at], stiffness[at] = bearing.pull, np.maximum(terms.curvature @ doubt, 0)
 
-    hessians, ceilings, columns, shared = table.total(measure)
+        covariance = pack(factor_covariance(new.precision, model.bayesian, roots[at])[0])
+        # A count far above its mean bends the likelihood more than Fisher's information says.
+        information = predictor_information(terms, parameters, at_least=terms.curvature)
+        shared, response[at] = shared_information(block, belief, terms, information, predictor)
+        if paths:
+            information = information * (1 - paths.precision * paths.variance)
+        return (
+            block.weights @ value,
+            terms.curvature.T @ (weights * belief.row_moments) if model.bayesian else 0,
+            terms.curvature.T @ (weights * covariance) if not paths else 0,
+            _ceiling_information(block, terms) if model.ceiling else 0,
+            column_information(block, belief, terms, information, parameters),
+            shared,
+        )
+
+    value, hessians, resistance, on_ceilings, columns, shared = table.total(measure)
+    value += log_prior(parameters)[0] + unmoved_terms(parameters)
+    if model.ceiling:
+        pooled = np.full(len(on_ceilings), on_ceilings.sum()) if model.timeline else on_ceilings
+        variance = 1 / (pooled + CEILING_SD**-2)
+        parameters = replace(parameters, ceiling_variance=variance)
+    if model.bayesian and np.isfinite(value):
+        parameters = _update_covariances(parameters, unpack(hessians), _DAMPING * trust)
+    if model.ceiling:
+        ceiling = parameters.slots(COLUMN_PARTS)["log_ceiling"].start
+        columns[:, ceiling, ceiling] += _CHARGE_CURVATURE * variance * on_ceilings
+    resistance = np.zeros((table.shape[1], q, q)) if model.timeline else unpack(resistance)
     shared = shared + np.diag(shared_precision(parameters))
-    return Curvature(unpack(hessians), ceilings, columns, shared, row_roots, row_response)
+    return Curvature(
+        value,
+        parameters,
+        new_rows,
+        roots,
+        scale,
+        pull,
+        stiffness,
+        response,
+        resistance,
+        columns,
+        shared,
+    )
 
 
-def _allow_for_surprises(terms: CellTerms, dispersion: Array) -> None:
-    """A count far above its mean bends the likelihood more than the Fisher information says."""
+def predictor_information(
+    terms: CellTerms, parameters: Parameters, at_least: Array | float = 0.0
+) -> Array:
     information = terms.information
-    information["predictor"] = np.maximum(information["predictor"], terms.curvature)
-    residual = np.maximum(terms.slope + terms.scores["ceiling"], 0)
-    bend = residual**2 / (residual + dispersion + 1)
-    information["dispersion"] = np.maximum(information["dispersion"], bend)
+    if parameters.model.ceiling:
+        information = information * np.square(terms.elasticity)
+    return np.maximum(information, at_least)
+
+
+def _ceiling_information(block: Block, terms: CellTerms) -> Array:
+    return block.weights @ (terms.information * np.square(1 - terms.elasticity))
+
+
+def _dispersion_information(terms: CellTerms) -> Array:
+    """Fisher's, roughly, and more where a count is far too surprising for the dispersion."""
+    surprise = np.maximum(-terms.dispersion_score, 0)
+    return np.square(terms.gamma_share) / 2 + surprise * np.minimum(surprise, 1)
 
 
 def column_information(
-    block: Block, moments: Moments, terms: CellTerms, predictor: Predictor
+    block: Block, belief: Belief, terms: CellTerms, information: Array, parameters: Parameters
 ) -> Array:
-    parameters, weights = predictor.parameters, block.weights[:, None]
-    model, (p, k) = parameters.model, parameters.theta.shape
-    info = terms.information
-    size = k + parameters.extra.shape[1]
-    result = np.zeros((p, size, size))
-    result[:, :k, :k] = unpack(predictor.column_hessians(moments, weights * info["predictor"]))
+    """Each column's information on its ``COLUMN_PARTS``, given the cells' on their predictors."""
+    model, weights, slots = parameters.model, block.weights[:, None], parameters.slots(COLUMN_PARTS)
+    theta, dispersion, ceiling, presence = slots.values()
+    result = np.zeros((len(parameters.theta), presence.stop, presence.stop))
+    result[:, theta, theta] = unpack(information.T @ (weights * belief.row_moments))
     if model.dispersion:
-        result[:, k, k] = block.weights @ info["dispersion"]
+        on_dispersion = block.weights @ _dispersion_information(terms)
+        result[:, dispersion, dispersion] = on_dispersion[:, None, None]
     if model.ceiling:
-        cross = info["predictor,ceiling"].T @ (weights * moments.regressors)
-        result[:, :k, k + 1] = result[:, k + 1, :k] = cross
-        result[:, k + 1, k + 1] = block.weights @ info["ceiling"]
+        on_ceiling = terms.information * np.square(1 - terms.elasticity)
+        cross = np.sqrt(information * on_ceiling).T @ (weights * belief.regressors)
+        result[:, theta, ceiling], result[:, ceiling, theta] = cross[:, :, None], cross[:, None]
+        result[:, ceiling, ceiling] = (block.weights @ on_ceiling)[:, None, None]
     if model.zero_inflation:
-        first = size - parameters.d
-        result[:, first:, first:] = weighted_grams((weights * info["presence"]).T, block.design)
+        on_presence = weights * np.square(terms.presence_score)
+        result[:, presence, presence] = weighted_grams(on_presence.T, block.design)
     return result
 
 
-def shared_information(block: Block, terms: CellTerms, predictor: Predictor) -> tuple[Array, Array]:
-    """A block's information on ``shared`` once its rows have adjusted, and their adjustment."""
-    parameters, design = predictor.parameters, block.cell_design
-    e = design.shape[2]
-    result = np.zeros((len(parameters.shared),) * 2)
-    if not e:
-        return result, np.empty((len(design), parameters.q, 0))
+def shared_information(
+    block: Block, belief: Belief, terms: CellTerms, information: Array, predictor: Predictor
+) -> tuple[Array, Array]:
+    """A block's information on ``SHARED_PARTS`` once its rows have adjusted, and their response."""
+    parameters, design, weights = predictor.parameters, block.cell_design, block.weights
+    cell, presence, noise, process = parameters.slots(SHARED_PARTS).values()
+    result = np.zeros((process.stop, process.stop))
+    response = np.empty((len(design), parameters.q, 0))
 
     def total(left: Array, right: Array) -> Array:
-        return np.tensordot(block.weights[:, None, None] * left, right, axes=([0, 1], [0, 1]))
+        return np.tensordot(weights[:, None, None] * left, right, axes=([0, 1], [0, 1]))
 
-    weighted = terms.information["predictor"][:, :, None] * design
-    coupling = parameters.loadings.T @ weighted
-    precision = predictor.row_precision(terms.information["predictor"])
-    response = gram(inverse_root(precision)) @ coupling
-    result[:e, :e] = total(weighted, design) - total(coupling, response)
-    if parameters.model.zero_inflation:
-        result[e:, e:] = total(terms.information["presence"][:, :, None] * design, design)
+    if parameters.cell_coef.size:
+        paths = predictor.paths(information)
+        weighted = information[:, :, None] * (paths.unabsorbed(design) if paths else design)
+        coupling = parameters.loadings.T @ weighted
+        response = gram(inverse_root(predictor.row_precision(information, paths))) @ coupling
+        result[cell, cell] = total(weighted, design) - total(coupling, response)
+    if parameters.cell_presence_coef.size:
+        on_presence = np.square(terms.presence_score)[:, :, None]
+        result[presence, presence] = total(on_presence * design, design)
+    if parameters.model.falling_noise:
+        levels = np.minimum(belief.mean, parameters.log_ceilings) - parameters.log_typical_rate
+        leverage = levels * parameters.noise_slope * (1 - parameters.noise_slope)
+        result[noise, noise] = weights @ row_dots(_dispersion_information(terms), leverage**2)
+    if belief.paths:
+        # Half the squared share of each cell that its path explains is its worth for a variance.
+        shares = belief.paths.precision * belief.paths.variance
+        result[process, process] = weights @ row_dots(shares, shares) * _PROCESS_INFORMATION
     return result, response
 
 
-def update_variances(parameters: Parameters, curvature: Curvature) -> Parameters:
-    """Move the columns' posterior variances towards their optimum, and the prior with them."""
-    if parameters.model.ceiling:
-        variance = 1 / (curvature.ceiling_information + LOG_CEILING.sd**-2)
-        parameters = replace(parameters, ceiling_variance=variance)
-    if not parameters.model.bayesian:
-        return parameters
-    root = np.linalg.cholesky(ridged(parameters.covariance))
+def _update_covariances(parameters: Parameters, hessians: Array, length: float) -> Parameters:
+    """Move the columns' posterior precisions towards their optimum, and the prior with them."""
+    k, old = parameters.theta.shape[1], parameters.theta_covariance
+    kept = (1 - length) * ridged_inverse(old) + length * hessians
     for _ in range(_COVARIANCE_SWEEPS):
-        prior = theta_prior(*theta_summary(parameters), parameters).precision
-        # The Hessians hold near the old covariance only, so no variance may more than double.
-        ratios, axes = np.linalg.eigh(root.mT @ (curvature.theta_hessians + prior) @ root)
-        new_root = root @ axes / np.sqrt(np.maximum(ratios, 0.5) ** 0.8)[:, None, :]
-        parameters = replace(parameters, covariance=new_root @ new_root.mT)
+        covariance = gram(inverse_root(kept + length * column_precision(parameters)[:k, :k]))
+        # The Hessians hold near the old covariance only, and may be indefinite.
+        usable = np.all(diagonals(covariance) < _MAX_GROWTH * diagonals(old), axis=1)
+        parameters = replace(
+            parameters, theta_covariance=np.where(usable.reshape(-1, 1, 1), covariance, old)
+        )
     return parameters

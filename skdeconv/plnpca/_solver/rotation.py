@@ -11,48 +11,85 @@ import numpy as np
 
 from ..._core.optimize import minimize
 from ..._core.types import Array
-from .._model.counts import Block, CountTable
-from .._model.linalg import inverse_root, ridged, unpack
-from .._model.parameters import Parameters, Rows
-from .._model.priors import theta_prior, theta_summary
+from .._inputs.count_table import CountTable
+from .._model.linalg import inverse_root, ridged
+from .._model.parameters import Parameters
+from .._model.priors import ATTENDANCE_PRICE, theta_prior, theta_summary
+from .._model.rows import Rows
 
-_MAX_EVALS = 40
+# Diagonal variances care how the axes are turned, which makes their problem the harder one.
+_MAX_EVALS, _MAX_EVALS_IF_DIAGONAL = 6, 40
+_ROWS_AT_ONCE = 4096  # bounds the working copies of a tall table's precisions
 
 
-def regauge(table: CountTable, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:
+def realign(
+    table: CountTable, parameters: Parameters, rows: Rows, row_roots: Array, tolerance: float
+) -> Parameters:
     """Return the columns in the best frame, and move ``rows`` into that frame in place."""
-    frame = _best_frame(table, parameters, rows, tolerance)
-    d, model = parameters.d, parameters.model
-    to_latent, mixing = np.linalg.inv(frame)[d:], frame[d:, d:]
-
-    def move(block: Block) -> None:
-        old = rows[block.rows]
-        precision = mixing.T @ old.precision @ mixing
-        if not model.bayesian:  # a diagonal posterior cannot turn with the frame: refit it
-            precision += np.eye(parameters.q) - mixing.T @ mixing
-        mean = np.hstack([block.design, old.mean]) @ to_latent.T
-        rows[block.rows] = Rows.from_precision(mean, precision, model)
-
-    table.each(move)
-    covariance = frame.T @ parameters.covariance @ frame
-    return replace(parameters, theta=parameters.theta @ frame, covariance=covariance)
-
-
-def _best_frame(table: CountTable, parameters: Parameters, rows: Rows, tolerance: float) -> Array:
-    """Find the matrix ``A`` for ``theta ← theta A`` and ``t ← A⁻¹ t`` that keeps the covariates."""
-    (p, k), d, weights = parameters.theta.shape, parameters.d, table.weights
-    regressors = np.hstack([table.design, rows.mean])
-    second_moment = regressors.T @ (weights[:, None] * regressors)
     if parameters.model.bayesian:
-        second_moment[d:, d:] += unpack(weights @ rows.variance)
+        parameters = _fit_attendance(table, parameters, rows)
+    frame = _best_frame(table, parameters, rows, row_roots, tolerance)
+    return change_frame(table, parameters, rows, frame)
+
+
+def change_frame(table: CountTable, parameters: Parameters, rows: Rows, frame: Array) -> Parameters:
+    """Take ``theta`` to ``theta A``, and in place each row's regressors ``t`` to ``A⁻¹ t``."""
+    d = parameters.d
+    to_latent, mixing = np.linalg.inv(frame)[d:], frame[d:, d:]
+    rows.mean[:] = table.design @ to_latent[:, :d].T + rows.mean @ to_latent[:, d:].T
+    for first in range(0, len(rows.mean), _ROWS_AT_ONCE):
+        precision = rows.precision[first : first + _ROWS_AT_ONCE]
+        precision[:] = mixing.T @ precision @ mixing
+    if not parameters.model.bayesian:  # a diagonal posterior cannot turn with the frame: refit it
+        rows.precision[:] += np.eye(parameters.q) - mixing.T @ mixing
+    attendance = parameters.attendance
+    return replace(
+        parameters,
+        theta=parameters.theta @ frame,
+        theta_covariance=frame.T @ parameters.theta_covariance @ frame,
+        attendance=attendance._replace(effect=to_latent[:, d:] @ attendance.effect),
+    )
+
+
+def _fit_attendance(table: CountTable, parameters: Parameters, rows: Rows) -> Parameters:
+    """Regress the rows' overall level on their attendance, and keep that if it pays its price."""
+    term, level = parameters.attendance, parameters.loadings.mean(axis=0)
+    excess = term.excess(table.attendance)
+    mass = table.weights @ excess**2
+    if term.low == term.high or not level.any():
+        return parameters
+    level /= np.linalg.norm(level)
+    slope = (table.weights * excess) @ (rows.mean @ level) / mass
+    gain = mass * slope**2 / 2
+    if gain <= ATTENDANCE_PRICE:
+        slope, gain = 0.0, ATTENDANCE_PRICE
+    # A row with no data rests on this term alone, so it follows only as far as the term is sure.
+    if_blank = term.low + (term.centre - term.low) * (ATTENDANCE_PRICE / gain) ** 2
+    return replace(parameters, attendance=term._replace(if_blank=if_blank, effect=slope * level))
+
+
+def _best_frame(
+    table: CountTable, parameters: Parameters, rows: Rows, row_roots: Array, tolerance: float
+) -> Array:
+    """Find the matrix ``A`` of ``change_frame`` that keeps the covariates as they are."""
+    (p, k), d, weights = parameters.theta.shape, parameters.d, table.weights
+    bayesian, attendance = parameters.model.bayesian, parameters.attendance
+    centred = rows.mean - np.outer(attendance.excess(table.attendance), attendance.effect)
+    regressors = np.hstack([table.design, centred])
+    second_moment = regressors.T @ (weights[:, None] * regressors)
+    if bayesian:
+        for first in range(0, len(weights), _ROWS_AT_ONCE):
+            some = slice(first, first + _ROWS_AT_ONCE)
+            roots = (np.sqrt(weights[some])[:, None, None] * row_roots[some]).reshape(-1, k - d)
+            second_moment[d:, d:] += roots.T @ roots
         entropy_loss = _volume_loss(weights.sum() - p)
     else:
         entropy_loss = _diagonal_loss(rows.precision, weights)
     average, scatter = theta_summary(parameters)
 
-    scale = np.eye(k) / np.sqrt(weights.sum())
+    scale = np.eye(k) / np.sqrt(2 * weights.sum())
     # Where few rows leave a covariate direction open, only the prior resists a move along it.
-    resistance = second_moment[:d, :d] + parameters.model.bayesian * np.eye(d)
+    resistance = second_moment[:d, :d] + bayesian * np.eye(d)
     scale[:d, :d] = inverse_root(ridged(resistance[None]))[0]
 
     def frame_at(x: Array) -> Array:
@@ -64,12 +101,11 @@ def _best_frame(table: CountTable, parameters: Parameters, rows: Rows, tolerance
         frame = frame_at(x)
         to_latent = np.linalg.inv(frame)[d:]
         inverse_mixing = to_latent[:, d:]
-        latent_moment = to_latent @ second_moment
-        prior = theta_prior(average @ frame, frame.T @ scatter @ frame, parameters)
-        entropy, entropy_gradient = entropy_loss(frame[d:, d:])
+        latent_moment, turned = to_latent @ second_moment, scatter @ frame
+        prior = theta_prior(average @ frame, frame.T @ turned, parameters)
+        entropy, entropy_gradient = entropy_loss(frame[d:, d:], inverse_mixing)
 
-        gradient = (scatter @ frame @ prior.precision)[d:]
-        gradient -= np.outer(average[d:], prior.average_gradient)
+        gradient = turned[d:] @ prior.precision - average[d:, None] * prior.average_gradient
         gradient[:, :d] -= inverse_mixing.T @ latent_moment[:, :d]
         gradient[:, d:] += entropy_gradient - inverse_mixing.T @ latent_moment @ to_latent.T
         value = np.vdot(latent_moment, to_latent) / 2 + entropy - prior.value
@@ -79,22 +115,25 @@ def _best_frame(table: CountTable, parameters: Parameters, rows: Rows, tolerance
         loss,
         np.zeros(parameters.q * k),
         is_converged=lambda x, gradient: float(gradient @ gradient) < tolerance,
-        max_evals=_MAX_EVALS,
+        max_evals=_MAX_EVALS if bayesian else _MAX_EVALS_IF_DIAGONAL,
     )
     return frame_at(best.x)
 
 
-def _volume_loss(count: float) -> Callable[[Array], tuple[float, Array]]:
+EntropyLoss = Callable[[Array, Array], tuple[float, Array]]  # of the mixing and its inverse
+
+
+def _volume_loss(count: float) -> EntropyLoss:
     """Full covariances turn with the frame, so only its volume changes their entropy."""
-    return lambda mixing: (count * np.linalg.slogdet(mixing)[1], count * np.linalg.inv(mixing).T)
+    return lambda mixing, inverse: (count * np.linalg.slogdet(mixing)[1], count * inverse.T)
 
 
-def _diagonal_loss(precision: Array, weights: Array) -> Callable[[Array], tuple[float, Array]]:
+def _diagonal_loss(precision: Array, weights: Array) -> EntropyLoss:
     """``½ Σ_ik w_i log(1 + t_kᵀ H_i t_k)``: the cost of the best diagonal variances in a frame."""
     n, q, _ = precision.shape
     hessians = (precision - np.eye(q)).reshape(n, q * q)
 
-    def loss(mixing: Array) -> tuple[float, Array]:
+    def loss(mixing: Array, inverse: Array) -> tuple[float, Array]:
         precisions = 1 + hessians @ (mixing[:, None] * mixing).reshape(q * q, q)
         pooled = (hessians.T @ (weights[:, None] / precisions)).reshape(q, q, q)
         return (weights @ np.log(precisions)).sum() / 2, np.einsum("abk,bk->ak", pooled, mixing)

@@ -1,4 +1,4 @@
-"""Maximises the ELBO in rounds: closed-form moves, then a short run of NLopt."""
+"""Maximises the ELBO in rounds: one wide pass over the table, then a short run of NLopt."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,26 +7,25 @@ import numpy as np
 
 from ..._core.optimize import minimize
 from ..._core.types import Array
-from .._model.counts import CountTable
-from .._model.elbo import elbo
-from .._model.parameters import Model, Parameters, Rows
-from .._model.predictor import Predictor
-from .._model.priors import variance_terms
-from .curvature import measure_curvature, update_variances
-from .rotation import regauge
-from .row_posteriors import refine_block, solve_rows
-from .start import adapt_to_table, initial_parameters
+from .._inputs.count_table import CountTable
+from .._model.elbo import fixed_terms
+from .._model.parameters import Parameters
+from .._model.rows import Rows
+from .curvature import Curvature, measure_curvature
+from .pruning import prune
+from .rotation import realign
+from .surrogate import Surrogate
 from .whitening import Whitening
 
-_EVALS_PER_ROUND = 10
-_ROW_STEPS_PER_ROUND = 1
-_ROW_STEPS_AT_START = 4
+_EVALS_PER_ROUND = 5  # more gain little, as the frozen variances go stale
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
-_PILOT_ROWS = 4000
+_SETTLING_ROUNDS = 3  # before them, the start says more than the data do
+_SPARE_FACTORS = 8  # switched off, and kept until convergence in case the data revive them
+_LEAST_TRUST = 1e-3  # a shorter step that still loses ELBO is lost in rounding
 
 
 @dataclass(frozen=True)
-class Settings:
+class Stopping:
     """When to stop.
 
     A fit has converged once both the gain of its last round and the gain that its gradient still
@@ -52,75 +51,80 @@ class Fit:
     converged: bool = False
 
 
-def start_fit(table: CountTable, model: Model, q: int, settings: Settings) -> Fit:
-    """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
-    if table.shape[0] >= 2 * _PILOT_ROWS:
-        # Not every k-th row, which could miss a whole group of an interleaved table.
-        sample = np.random.default_rng(0).choice(table.shape[0], _PILOT_ROWS, replace=False)
-        pilot = table.take(np.sort(sample))
-        fit = maximize(pilot, start_fit(pilot, model, q, settings), settings)
-        parameters = adapt_to_table(fit.parameters, table)
-    else:
-        parameters = initial_parameters(table, model, q)
-    return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
-
-
 def maximize(
-    table: CountTable, fit: Fit, settings: Settings, on_round: Callable[[], object] = lambda: None
+    table: CountTable, fit: Fit, stopping: Stopping, on_round: Callable[[], object] = lambda: None
 ) -> Fit:
     """Run rounds on ``fit``, in place, until it converges or its budget is spent."""
-    previous, gain, tolerance = -np.inf, 0.0, settings.ftol_abs
-    while fit.n_evals < settings.maxeval and len(fit.elbo_path) < settings.max_rounds:
-        _refine_rows(table, fit, tolerance)
-        fit.parameters = regauge(table, fit.parameters, fit.rows, tolerance / 10)
-        value = _climb(table, fit, settings, _ROUND_SHARE * max(gain, tolerance))
-        fit.elbo_path.append(value)
+    constant = table.total(lambda block: block.weights @ fixed_terms(block))
+    curvature = measure_curvature(table, fit.parameters, fit.rows)
+    elbo, gain, trust = curvature.elbo + constant, 0.0, 1.0
+    prunes = fit.parameters.model.alpha == "auto"
+    while fit.n_evals < stopping.maxeval and len(fit.elbo_path) < stopping.max_rounds:
+        tolerance = stopping.ftol_abs + stopping.ftol_rel * abs(elbo)
+        enough = _ROUND_SHARE * max(gain, tolerance)
+        parameters, rows = _climb(table, fit, curvature, stopping, enough, trust)
+        parameters = climbed = realign(table, parameters, rows, curvature.row_roots, tolerance / 10)
+        del curvature  # a tall table's is large
+        if prunes and len(fit.elbo_path) + 1 >= _SETTLING_ROUNDS:
+            parameters, rows = prune(table, parameters, rows, _SPARE_FACTORS)
+
+        curvature = measure_curvature(table, parameters, rows, trust)
+        reached = curvature.elbo + constant
+        comparable = parameters is climbed
+        if not reached > (elbo - tolerance if comparable else -np.inf):
+            # The surrogate is no bound, and has promised too much. Try again with shorter steps.
+            trust /= 2
+            curvature = measure_curvature(table, fit.parameters, fit.rows, trust)
+            fit.elbo_path.append(elbo)
+            if trust < _LEAST_TRUST:
+                break
+            continue
+        gain, elbo, trust = reached - elbo, reached, min(1.5 * trust, 1)
+        fit.parameters, fit.rows = parameters, rows
+        fit.elbo_path.append(elbo)
         on_round()
 
-        tolerance = settings.ftol_abs + settings.ftol_rel * abs(value)
-        fit.converged = max(abs(value - previous), fit.promised_gain) <= tolerance
-        if fit.converged or value == previous:
+        fit.converged = bool(comparable and max(abs(gain), fit.promised_gain) <= tolerance)
+        if fit.converged and prunes:
+            fit.parameters, fit.rows = prune(table, parameters, rows, n_spare=0)
+            if fit.parameters is not parameters:
+                curvature = measure_curvature(table, fit.parameters, fit.rows, trust)
+                elbo, fit.converged = curvature.elbo + constant, False
+        if fit.converged or gain == 0:
             break
-        previous, gain = value, value - previous if np.isfinite(previous) else 0.0
     return fit
 
 
-def _refine_rows(table: CountTable, fit: Fit, tolerance: float) -> None:
-    """Update the rows' variances, which NLopt does not see, along with their means."""
-    predictor = Predictor(fit.parameters)
-    per_row = tolerance / table.weights.sum()
-    table.each(
-        lambda block: refine_block(
-            block, predictor, fit.rows[block.rows], _ROW_STEPS_PER_ROUND, per_row
-        )
-    )
-
-
-def _climb(table: CountTable, fit: Fit, settings: Settings, tolerance: float) -> float:
-    """Run NLopt on all the means and point estimates at once, and return the ELBO reached."""
-    curvature = measure_curvature(table, fit.parameters, fit.rows)
-    fit.parameters = update_variances(fit.parameters, curvature)
-    whitening = Whitening(table, fit.parameters, fit.rows, curvature)
-
+def _climb(
+    table: CountTable,
+    fit: Fit,
+    curvature: Curvature,
+    stopping: Stopping,
+    tolerance: float,
+    trust: float,
+) -> tuple[Parameters, Rows]:
+    """Run NLopt on all the means and point estimates at once, and go ``trust`` of the way."""
+    surrogate, whitening = Surrogate(table, curvature), Whitening(table, curvature)
     round_ends = fit.n_evals + _EVALS_PER_ROUND
 
     def is_enough(x: Array, gradient: Array) -> bool:
         """Asked at each new best point, so a long line search is not cut short."""
-        return fit.n_evals >= round_ends or bool(x.any() and gradient @ gradient / 2 < tolerance)
+        return bool(x.any() and (fit.n_evals >= round_ends or gradient @ gradient / 2 < tolerance))
 
     def loss(x: Array) -> tuple[float, Array]:
         fit.n_evals += 1
         with np.errstate(all="ignore"):
-            value, gradient = elbo(table, *whitening.point(x))
-            return -value, -whitening.gradient(gradient)
+            evaluation = surrogate(*whitening.point(x))
+            return -evaluation.value, -whitening.gradient(evaluation)
 
     best = minimize(
         loss,
         np.zeros(whitening.size),
         is_converged=is_enough,
-        max_evals=int(min(3 * _EVALS_PER_ROUND, settings.maxeval - fit.n_evals)),
-        algorithm=settings.algorithm,
+        max_evals=int(min(4 * _EVALS_PER_ROUND, stopping.maxeval - fit.n_evals)),
+        algorithm=stopping.algorithm,
     )
-    fit.parameters, fit.rows = whitening.point(best.x)
     fit.promised_gain = float(best.gradient @ best.gradient) / 2
-    return variance_terms(fit.parameters) - best.value
+    parameters, means = whitening.point(trust * best.x)
+    paths = surrogate(parameters, means).paths if parameters.model.timeline else curvature.rows.path
+    return parameters, curvature.rows._replace(mean=means, path=paths)

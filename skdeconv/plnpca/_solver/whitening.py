@@ -1,15 +1,14 @@
 """Coordinates in which the ELBO's curvature is close to the identity."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..._core.types import Array
-from .._model.counts import CountTable
-from .._model.linalg import apply, inverse_root, ridged
-from .._model.parameters import Gradient, Parameters, Rows
-from .._model.priors import column_precision
+from .._inputs.count_table import CountTable
+from .._model.linalg import apply, gram, inverse_root, ridged
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, side_by_side
+from .._model.priors import column_precision, common_loadings
 from .curvature import Curvature
+from .surrogate import Evaluation
 
 # Bounds the step of a column that the data say next to nothing about, such as one of all zeros.
 _DAMPING = 1e-3
@@ -18,44 +17,47 @@ _DAMPING = 1e-3
 class Whitening:
     """An affine map from NLopt's flat vector to the parameters, centred on the present ones."""
 
-    def __init__(
-        self, table: CountTable, parameters: Parameters, rows: Rows, curvature: Curvature
-    ) -> None:
-        self._parameters, self._rows = parameters, rows
+    def __init__(self, table: CountTable, curvature: Curvature) -> None:
+        self._origin, self._means = curvature.parameters, curvature.rows.mean
         self._row_roots, self._row_response = curvature.row_roots, curvature.row_response
-        self._row_scale = 1 / np.sqrt(table.weights)[:, None]
+        self._row_scale = np.sqrt(curvature.row_scale / table.weights[:, None])
+        self._cell_coef = self._origin.slots(SHARED_PARTS)["cell_coef"]
 
         floor = np.ones(curvature.column_information.shape[1])
-        floor[: parameters.d] = np.average(table.design**2, axis=0, weights=table.weights)
-        prior = column_precision(parameters) + np.diag(_DAMPING * floor)
-        self._column_roots = inverse_root(ridged(curvature.column_information + prior))
+        floor[: self._origin.d] = table.weights @ table.design**2 / table.weights.sum()
+        prior = column_precision(self._origin)
+        information = curvature.column_information + np.diag(_DAMPING * floor)
+        self._column_roots = inverse_root(ridged(information + prior))
+        # A prior that ties the columns together does not resist their moving together.
+        self._common = common_loadings(gram(self._column_roots), prior, self._origin)
         self._shared_root = inverse_root(ridged(curvature.shared_information[None]))[0]
 
-        sizes = [parameters.theta.size + parameters.extra.size, len(parameters.shared)]
-        self._cuts = np.cumsum(sizes)
-        self.size = sum(sizes) + rows.mean.size
+        self._n_own = len(information) * len(floor)
+        self._n_columns = self._n_own + len(floor)
+        self._n_parameters = self._n_columns + len(self._shared_root)
+        self.size = self._n_parameters + self._means.size
 
-    def point(self, x: Array) -> tuple[Parameters, Rows]:
-        origin = self._parameters
-        p, k = origin.theta.shape
-        columns, shared, means = np.split(x, self._cuts)
-        columns = apply(self._column_roots.mT, columns.reshape(p, -1))
-        shared = shared @ self._shared_root
-        means = self._row_scale * apply(self._row_roots.mT, means.reshape(-1, origin.q))
-        if origin.cell_coef.size:
-            means -= self._row_response @ shared[: origin.cell_coef.size]
-        parameters = replace(
-            origin,
-            theta=origin.theta + columns[:, :k],
-            extra=origin.extra + columns[:, k:],
-            shared=origin.shared + shared,
+    def point(self, x: Array) -> tuple[Parameters, Array]:
+        """The parameters and the rows' means at ``x``."""
+        own = x[: self._n_own].reshape(len(self._column_roots), -1)
+        columns = (
+            apply(self._column_roots.mT, own) + self._common @ x[self._n_own : self._n_columns]
         )
-        return parameters, replace(self._rows, mean=self._rows.mean + means)
+        shared = x[self._n_columns : self._n_parameters] @ self._shared_root
+        rows = x[self._n_parameters :].reshape(self._means.shape)
+        means = self._means + self._row_scale * apply(self._row_roots.mT, rows)
+        if self._row_response.size:
+            means -= np.tensordot(self._row_response, shared[self._cell_coef], 1)
+        return self._origin.moved(columns, shared), means
 
-    def gradient(self, gradient: Gradient) -> Array:
-        columns = apply(self._column_roots, np.hstack([gradient.theta, gradient.extra]))
-        shared, e = gradient.shared.copy(), self._row_response.shape[2]
-        if e:
-            shared[:e] -= np.tensordot(gradient.row_means, self._row_response)
-        means = self._row_scale * apply(self._row_roots, gradient.row_means)
-        return np.concatenate([columns.ravel(), self._shared_root @ shared, means.ravel()])
+    def gradient(self, at: Evaluation) -> Array:
+        columns = side_by_side(at.gradient, COLUMN_PARTS)
+        own = apply(self._column_roots, columns).ravel()
+        common = columns.ravel() @ self._common.reshape(self._n_own, -1)
+        shared = np.empty(0)
+        if self._shared_root.size:
+            shared = side_by_side(at.gradient, SHARED_PARTS)
+        if self._row_response.size:
+            shared[self._cell_coef] -= np.tensordot(at.row_gradient, self._row_response)
+        means = self._row_scale * apply(self._row_roots, at.row_gradient)
+        return np.concatenate([own, common, self._shared_root @ shared, means.ravel()])

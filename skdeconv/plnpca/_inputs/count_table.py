@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln, xlogy
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
-from ..._core.resources import keep_freed_pages
+from ..._core.compiled import kernel
 from ..._core.types import Array
+from .._model.block import Block
 
 T = TypeVar("T")
 
@@ -22,31 +22,6 @@ _LARGE_BLOCK_CELLS = 3 * 2**15  # for a large table: with fewer calls, threads w
 _MIN_BLOCK_ROWS = 128  # fewer would leave the matrix products of a wide table memory-bound
 _MAX_BLOCK_ROWS = 2048
 _MAX_CACHED_CELLS = 2**21  # a larger table is never copied: its blocks are rebuilt on each pass
-
-
-class Block(NamedTuple):
-    """Some rows of a table, in float64. An unobserved cell has zero count and zero effort."""
-
-    rows: Any  # a slice of the table's rows, or their positions
-    counts: Array  # (b, p)
-    effort: Array  # (b, p)
-    gaps: Array  # (b, p) booleans
-    exposure: Array  # (b, p) or (b, 1): exp(offset), in the gaps too
-    design: Array  # (b, d)
-    cell_design: Array  # (b, p, e)
-    weights: Array  # (b,)
-
-    def take(self, positions: Array) -> "Block":
-        """Keep the rows at the given positions, which ``rows`` then holds."""
-        return Block(positions, *(field[positions] for field in self[1:]))
-
-
-class Histogram(NamedTuple):
-    """The total row weight of each positive count in each column."""
-
-    columns: Array
-    counts: Array
-    weights: Array
 
 
 @dataclass(frozen=True)
@@ -63,6 +38,9 @@ class CountTable:
     weights: Array  # (n,)
     missing_value: float = np.nan
     count_rows: Array | None = None  # the n rows of ``counts`` in use, if not all
+    # For new rows, each column's largest rate in training. A row that exceeds them gets headroom.
+    top_rates: Array | None = None
+    block_rows: int = _MAX_BLOCK_ROWS  # at most
     n_threads: int = 1
     verbose: bool = False  # whether each pass shows a progress bar
 
@@ -85,24 +63,47 @@ class CountTable:
 
     def informative(self) -> tuple["CountTable", Array]:
         """The rows that have a weight and an observed cell, and their positions."""
-        has_data = np.concatenate(list(self.map(lambda block: block.effort.any(axis=1))))
-        rows = np.flatnonzero(has_data & (self.weights > 0))
+        rows = np.flatnonzero((self.attendance > 0) & (self.weights > 0))
         if not rows.size:
             raise ValueError("The table has no observed count to learn from.")
         return self if len(rows) == self.shape[0] else self.take(rows), rows
 
+    def sample(self, size: int) -> tuple["CountTable", Array]:
+        """About ``size`` rows, weighted to stand for all, and their positions.
+
+        Rows with a rare covariate value, or that observe a rarely observed column, are favoured.
+        A table that is not much taller is returned whole.
+        """
+        n = self.shape[0]
+        if n < 2 * size:
+            return self, np.arange(n)
+        rarity = 1 / np.where(self.observed_weight > 0, self.observed_weight, np.inf)
+        by_column = np.concatenate(list(self.map(lambda block: (block.effort > 0) @ rarity)))
+        by_design = (np.linalg.qr(np.column_stack([np.ones(n), self.design]))[0] ** 2).sum(axis=1)
+        shares = [self.weights * leverage for leverage in (by_column, by_design)]
+        chance = np.minimum(size * np.mean([share / share.sum() for share in shares], axis=0), 1)
+        # Not every k-th row, which could miss a whole group of an interleaved table.
+        rows = np.flatnonzero(np.random.default_rng(0).random(n) < chance)
+        return replace(self.take(rows), weights=self.weights[rows] / chance[rows]), rows
+
     def block(self, rows: Array | slice) -> Block:
         stored = self.counts[rows if self.count_rows is None else self.count_rows[rows]]
         counts = np.array(stored.toarray() if sparse.issparse(stored) else stored, float, order="C")
-        gaps = np.isnan(counts)
-        # This zeroes the NaNs several times faster than assigning through their mask.
-        np.add(np.fmin(counts, 0), np.fmax(counts, 0, out=counts), out=counts)
-        if not np.isnan(self.missing_value):
-            gaps |= counts == self.missing_value
-            counts[gaps] = 0
-        exposure = np.exp(self.offsets[rows])
-        designs = self.design[rows], self.cell_design[rows]
-        return Block(rows, counts, exposure * ~gaps, gaps, exposure, *designs, self.weights[rows])
+        exposure = np.exp(self.offsets[rows], order="C")
+        effort, gaps, attendance = _clear_gaps(counts, exposure, float(self.missing_value))
+        headroom = np.zeros(len(counts))
+        if self.top_rates is not None:
+            excess = counts.sum(axis=1) / np.maximum(effort @ self.top_rates, np.finfo(float).tiny)
+            headroom = np.log(np.maximum(excess, 1))
+        of_rows = self.design[rows], self.cell_design[rows], self.weights[rows]
+        return Block(rows, counts, effort, gaps, exposure, *of_rows, attendance, headroom)
+
+    def memoised(self, work: Callable[[Block], T]) -> Callable[[Block], T]:
+        """Keep what ``work`` returns for each block, if the table is small enough to afford it."""
+        if not self._cached:
+            return work
+        results = dict(self.map(lambda block: (block.rows.start, work(block))))
+        return lambda block: results[block.rows.start]
 
     def map(self, work: Callable[[Block], T]) -> Iterator[T]:
         """Run ``work`` on every block. The blocks and their order are the same on any threads."""
@@ -114,7 +115,6 @@ class CountTable:
                     self._cached[index] if self._cached else self.block(self._slices[index])
                 )
 
-        keep_freed_pages()
         indices = range(len(self._slices))
         # Starting a thread costs as much as a pass over a small table.
         threaded = min(self.n_threads, len(indices)) > 1
@@ -129,56 +129,57 @@ class CountTable:
         for _ in self.map(work):
             pass
 
-    def total(self, work: Callable[[Block], tuple[Any, ...]]) -> list[Any]:
-        """Add up each of the terms that ``work`` returns for a block."""
-        results = self.map(work)
-        totals = list(next(results))
-        for terms in results:
-            totals = [total + term for total, term in zip(totals, terms, strict=True)]
-        return totals
+    def total(self, work: Callable[[Block], Any]) -> Any:
+        """Add up what ``work`` returns for each block: arrays, or tuples or dicts of them."""
+        return reduce(_add, self.map(work))
 
     @cached_property
     def observed_weight(self) -> Array:
         """The weight of the informative cells in each column."""
-        return self.total(lambda block: (block.weights @ (block.effort > 0),))[0]
+        return self.total(lambda block: block.weights @ (block.effort > 0))
 
     @cached_property
-    def histogram(self) -> Histogram:
-        """Lets log-gamma terms cost one call for each distinct count, not for each cell."""
-
-        def tally(keys: Array, weights: Array) -> tuple[Array, Array]:
-            distinct, inverse = np.unique(keys, return_inverse=True)
-            return distinct, np.bincount(inverse, weights, len(distinct))
-
-        def tally_block(block: Block) -> tuple[Array, Array]:
-            rows, columns = np.nonzero(block.counts)
-            return tally(columns + 1j * block.counts[rows, columns], block.weights[rows])
-
-        parts: list[tuple[Array, Array]] = []
-        for part in self.map(tally_block):
-            parts.append(part)
-            if sum(len(keys) for keys, _ in parts[1:]) > 4 * len(parts[0][0]):
-                parts = [tally(*map(np.concatenate, zip(*parts, strict=True)))]
-        keys, weights = tally(*map(np.concatenate, zip(*parts, strict=True)))
-        return Histogram(keys.real.astype(int), keys.imag.copy(), weights)
-
-    @cached_property
-    def constant(self) -> float:
-        """The part of the log-likelihood that no parameter touches."""
-        (offset_term,) = self.total(lambda b: (b.weights @ xlogy(b.counts, b.effort).sum(axis=1),))
-        return float(offset_term - self.histogram.weights @ gammaln(self.histogram.counts + 1))
+    def attendance(self) -> Array:
+        """The share of each row's cells that were observed with some effort."""
+        return np.concatenate(list(self.map(lambda block: block.attendance)))
 
     @cached_property
     def _slices(self) -> list[slice]:
         n, p = self.shape
         cells = _BLOCK_CELLS if n * p <= _MAX_CACHED_CELLS else _LARGE_BLOCK_CELLS
-        size = min(max(cells // p, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
+        size = min(max(cells // p, _MIN_BLOCK_ROWS), self.block_rows)
         return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
     @cached_property
     def _cached(self) -> list[Block]:
         n, p = self.shape
         return [self.block(rows) for rows in self._slices] if n * p <= _MAX_CACHED_CELLS else []
+
+
+@kernel
+def _clear_gaps(counts: Array, exposure: Array, marker: float) -> tuple[Array, Array, Array]:
+    """Put zeros in the gaps of ``counts``. Return a block's effort, gaps and attendance."""
+    n, p = counts.shape
+    effort, gaps, attendance = np.empty((n, p)), np.empty((n, p), np.bool_), np.empty(n)
+    for i in range(n):
+        n_observed = 0
+        for j in range(p):
+            effort[i, j] = exposure[i, j] if exposure.shape[1] == p else exposure[i, 0]
+        for j in range(p):
+            gap = gaps[i, j] = (counts[i, j] != counts[i, j]) | (counts[i, j] == marker)
+            counts[i, j] = 0.0 if gap else counts[i, j]
+            effort[i, j] = 0.0 if gap else effort[i, j]
+            n_observed += effort[i, j] > 0
+        attendance[i] = n_observed / p
+    return effort, gaps, attendance
+
+
+def _add(total: Any, terms: Any) -> Any:
+    if isinstance(total, dict):
+        return {name: total[name] + terms[name] for name in total}
+    if isinstance(total, tuple):
+        return tuple(map(_add, total, terms))
+    return total + terms
 
 
 def average_offsets(offsets: Array, weights: Array) -> tuple[Array, float]:

@@ -1,0 +1,48 @@
+"""The ELBO of any rows under a fit, and the criteria that follow from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._inputs.count_table import CountTable
+from .._model.block import Block
+from .._model.elbo import fixed_terms, row_elbos
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
+from .._model.predictor import Predictor
+from .._model.rows import Rows
+
+_UNIT_ENTROPY = (np.log(2 * np.pi) + 1) / 2  # of one standard normal
+
+
+class Criteria(NamedTuple):
+    """Higher is better."""
+
+    elbo: float  # of the rows alone, without the columns' priors
+    bic: float
+    icl: float
+    n_rows: float  # their total weight
+
+
+def criteria(table: CountTable, parameters: Parameters, rows: Rows, q: int) -> Criteria:
+    """``q`` is the rank to charge for, with any factors that were switched off."""
+    predictor = Predictor(parameters)
+
+    def sums(block: Block) -> tuple[float, float]:
+        value, belief, _ = row_elbos(block, predictor, rows.take(block.rows))
+        entropy = np.linalg.slogdet(belief.covariance)[1] / 2 + q * _UNIT_ENTROPY
+        return block.weights @ (value + fixed_terms(block)), block.weights @ entropy
+
+    (elbo, entropy), n_rows = table.total(sums), table.weights.sum()
+    size = sum(getattr(parameters, name).size for name in COLUMN_PARTS + SHARED_PARTS)
+    size += table.shape[1] * (q - parameters.q) + parameters.attendance.effect.any()
+    size -= q * (q - 1) / 2  # rotating the loadings changes nothing
+    bic = elbo - np.log(n_rows) * size / 2
+    return Criteria(*map(float, (elbo, bic, bic - entropy, n_rows)))
+
+
+def idle_factor_price(n_rows: float) -> float:
+    """What a factor that was switched off costs a row's score: BIC's price for its variance.
+
+    It changes no prediction, so a search over the rank would otherwise end in a tie.
+    """
+    return float(np.log1p(n_rows) / (2 * n_rows))

@@ -1,0 +1,162 @@
+"""The expected counts of a table's cells."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from ..._core.messages import warn
+from ..._core.resources import require_memory
+from ..._core.types import Array
+from .._inputs.count_table import CountTable
+from .._model.block import Block
+from .._model.families import cell_terms, mean_rates, presence_logit
+from .._model.parameters import Parameters
+from .._model.predictor import Predictor
+from .._model.rows import Rows
+from .._solver.row_posteriors import solve_block
+
+_OVERSHOOT = 10
+
+
+class Forecast:
+    """What the rows' posteriors say about chosen cells of a block. Each array has one entry a cell.
+
+    ``blank_scale`` is that of ``Forecaster``.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        predictor: Predictor,
+        rows: Rows,
+        chosen: Array,
+        blank_scale: Array | float = 1.0,
+    ) -> None:
+        self.block, self.parameters = block, predictor.parameters
+        self.belief = predictor.believe(block, rows)
+        self.cells = np.flatnonzero(chosen)
+        self.rows, self.columns = np.divmod(self.cells, chosen.shape[1])
+        self.mean = self.belief.mean.take(self.cells)
+        self.log_ceiling = self.parameters.log_ceilings[self.columns] + block.headroom[self.rows]
+        exposure = block.exposure * np.where(block.attendance[:, None] > 0, 1, blank_scale)
+        self.exposure = np.broadcast_to(exposure, chosen.shape)[self.rows, self.columns]
+
+    @cached_property
+    def if_present(self) -> Array:
+        """The expected counts, before zero inflation."""
+        variance = self.belief.variance.take(self.cells)
+        return self.exposure * mean_rates(self.mean, variance, self.log_ceiling)
+
+    @cached_property
+    def presence_logit(self) -> Array:
+        return presence_logit(self.block, self.parameters).take(self.cells)
+
+    @property
+    def expected(self) -> Array:
+        inflated = self.parameters.model.zero_inflation
+        return self.if_present * expit(self.presence_logit) if inflated else self.if_present
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """Solves the rows of any table, and forecasts their cells."""
+
+    parameters: Parameters
+    # For a row with no data, each column's average count in training over the prior's mean. Sites
+    # are far from log-normal, so the two can differ severalfold.
+    blank_scale: Array | float = 1.0
+
+    @classmethod
+    def learn(cls, table: CountTable, parameters: Parameters, rows: Rows) -> "Forecaster":
+        predictor, p = Predictor(parameters), table.shape[1]
+
+        def completed(block: Block) -> Array:
+            gaps = Forecast(block, predictor, rows.take(block.rows), block.gaps)
+            filled = np.bincount(gaps.columns, block.weights[gaps.rows] * gaps.expected, p)
+            return block.weights @ block.counts + filled
+
+        def from_prior(block: Block) -> Array:
+            # Rows with the same covariates have the same prior, so one of each kind will do.
+            means = parameters.attendance.prior_mean(block)
+            keys = np.hstack([means, block.design, block.cell_design.reshape(len(means), -1)])
+            _, first, kind = np.unique(keys, return_index=True, return_inverse=True, axis=0)
+            kinds = block.take(first)._replace(exposure=np.ones(1))
+            prior = Rows.zeros(len(first), parameters)._replace(mean=means[first])
+            prior.precision[:] = np.eye(parameters.q)
+            rates = Forecast(kinds, predictor, prior, np.ones_like(kinds.gaps)).expected
+            return block.weights @ (block.exposure * rates.reshape(-1, p)[kind.ravel()])
+
+        average, prior_mean = table.total(lambda block: (completed(block), from_prior(block)))
+        usable = (average > 0) & (prior_mean > 0) & parameters.model.bayesian
+        return cls(parameters, np.divide(average, prior_mean, out=np.ones(p), where=usable))
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.parameters)
+
+    def of_gaps(self, block: Block) -> Forecast:
+        """The forecast's block holds only the rows that have a gap, and their positions."""
+        gappy = block.take(np.flatnonzero(block.gaps.any(axis=1)))
+        return self._forecast(gappy, gappy.gaps)
+
+    def of_all(self, block: Block, rows: Rows | None = None) -> Forecast:
+        return self._forecast(block, np.ones_like(block.gaps), rows and rows.take(block.rows))
+
+    def _forecast(self, block: Block, chosen: Array, rows: Rows | None = None) -> Forecast:
+        rows = rows or solve_block(block, self._predictor)
+        forecast = Forecast(block, self._predictor, rows, chosen, self.blank_scale)
+        if not self.parameters.model.ceiling:
+            _warn_of_overshoot(forecast)
+        return forecast
+
+    def fills(self, table: CountTable) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield, block by block, the rows and columns of the gaps and their expected counts."""
+
+        def fill(block: Block) -> tuple[Array, Array, Array]:
+            gaps = self.of_gaps(block)
+            return block.rows.start + gaps.block.rows[gaps.rows], gaps.columns, gaps.expected
+
+        return table.map(fill)
+
+    def expected_counts(self, table: CountTable, rows: Rows | None = None) -> Array:
+        """The expected count of every cell, observed or not, under ``rows`` if they are given."""
+        return _collect(table, "The expected counts", lambda b: self.of_all(b, rows).expected)
+
+    def presence_probabilities(self, table: CountTable) -> Array:
+        """The probability of presence in every cell, given its row's counts and its own."""
+
+        def probability(block: Block) -> Array:
+            belief = self.of_all(block).belief
+            terms = cell_terms(block, belief.mean, belief.variance, self.parameters)
+            return np.clip(
+                terms.presence_score + expit(presence_logit(block, self.parameters)), 0, 1
+            )
+
+        return _collect(table, "The probabilities", probability)
+
+
+def _warn_of_overshoot(forecast: Forecast) -> None:
+    block, top = forecast.block, np.exp(forecast.parameters.log_top_rates.max())
+    of_rows = (block.counts / (block.effort + (block.effort == 0))).max(axis=1, initial=top)
+    if (forecast.expected > _OVERSHOOT * of_rows[forecast.rows] * forecast.exposure).any():
+        warn(
+            f"Some expected counts are over {_OVERSHOOT} times the largest count for their effort: "
+            "a model without a ceiling overshoots on these counts. PLNPCAImputer's default model "
+            "does not."
+        )
+
+
+def _collect(table: CountTable, request: str, values: Callable[[Block], Array]) -> Array:
+    result = allocate(1, table, request)[0]
+    table.each(lambda b: np.copyto(result[b.rows], values(b).reshape(b.counts.shape)))
+    return result
+
+
+def allocate(n_tables: int, table: CountTable, request: str) -> Array:
+    n, p = table.shape
+    remedy = "Pass fewer rows at a time, or lower n_draws."
+    require_memory(8 * n_tables * n * p, f"{request} for {n:,} rows and {p:,} columns", remedy)
+    return np.empty((n_tables, n, p))

@@ -14,7 +14,9 @@ known, new, known_types, new_types = train_test_split(
 model = ConvolutionDeconvolver().fit(known, known_types)
 mixtures, truth = make_pseudobulk(new, new_types, n_samples=8, random_state=0)
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(11, 5), width_ratios=[2, 5], layout="constrained"
+)
 ProportionsDisplay.from_estimator(model, blood.bulk, ax=left)
-TruthDisplay.from_estimator(model, mixtures, truth, ax=right)
+TruthDisplay.from_estimator(model, mixtures, truth, panels=True, ax=right)
 plt.show()

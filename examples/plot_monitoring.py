@@ -1,27 +1,22 @@
-"""Yearly totals of a simulated bird survey, in which sites start late and skip years."""
+"""The index of a simulated bird survey, in which small sites start late and 2020 was missed."""
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 from skdeconv import PLNPCAImputer
-from skdeconv.plotting import ImputationDisplay, TotalsDisplay
+from skdeconv.datasets import make_survey
+from skdeconv.plotting import ImputationDisplay, TrendDisplay
 
-rng, n_sites, years = np.random.default_rng(0), 60, np.arange(2005, 2025)
-time = np.linspace(-1, 1, len(years))
-levels, trends = rng.normal(3, 1, (n_sites, 1)), rng.normal(-0.4, 0.4, (n_sites, 1))
-expected = np.exp(np.sort(levels, axis=0) + trends * time + rng.normal(0, 0.1, len(years)))
-birds = pd.DataFrame(rng.poisson(expected * rng.gamma(8, 1 / 8, expected.shape)), columns=years)
-
-too_early = years < rng.integers(1998, 2016, (n_sites, 1))
-survey = birds.mask(too_early | (rng.random(birds.shape) < 0.25))
-imputer = PLNPCAImputer(random_state=0).fit(survey)
+birds = make_survey(
+    60, 20, first_year=2005, slope=-0.03, late_starts=True, as_frame=True, random_state=0
+)
+survey = birds.data.loc[birds.expected.mean(axis=1).sort_values(ascending=False).index]
+survey[2020] = np.nan
+imputer = PLNPCAImputer(times="columns").fit(survey)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 ImputationDisplay.from_estimator(imputer, survey, ax=left)
-left.set(xlabel="Year", ylabel="Site")
-TotalsDisplay.from_estimator(imputer, survey, ax=right)
-right.plot(birds.sum().to_numpy(), "k_", markersize=10, label="Truth")
-right.legend(loc="upper right", frameon=False)
-right.set(xlabel="Year", ylabel="Birds at all sites")
+left.set(xlabel="Year", ylabel="Sites, from large to small", yticks=[])
+TrendDisplay.from_estimator(imputer, survey, base=range(2005, 2010), ax=right)
+right.set(xlabel="Year", ylabel="Index (2005 to 2009 = 1)")
 plt.show()

@@ -8,7 +8,7 @@ from skdeconv.plotting import BiplotDisplay, ElboPathDisplay, RankCurveDisplay
 
 oaks = load_oaks(as_frame=True)
 X = oaks.counts.join(oaks.offsets)
-imputer = PLNPCAImputer(offset=list(oaks.offsets), random_state=0).fit(X)
+imputer = PLNPCAImputer(offset=list(oaks.offsets)).fit(X)
 
 figure, axes = plt.subplot_mosaic("rbb;ebb", figsize=(11, 5.5), layout="constrained")
 RankCurveDisplay.from_estimator(imputer, ax=axes["r"])

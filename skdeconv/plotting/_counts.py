@@ -219,7 +219,8 @@ class BiplotDisplay(Display):
         groups = obs_column(X, groups, "groups")
         if max(pair) >= imputer.q_:
             raise ValueError(f"components={components} needs q > {max(pair)}, not q={imputer.q_}.")
-        x, y = (f"Axis {k + 1} ({imputer.explained_variance_ratio_[k]:.0%})" for k in pair)
+        shares = imputer.explained_variance_ratio_
+        x, y = (f"Axis {k + 1} ({shares[k]:.0%} of all variance)" for k in pair)
         axes = imputer.components_[pair]
         return cls(scores[:, pair], axes, imputer.count_names_, (x, y), groups, n_arrows).plot(ax)
 

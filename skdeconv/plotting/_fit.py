@@ -13,17 +13,21 @@ from ._display import BLUE, ORANGE, Axes, Display, top_legend
 
 @dataclass(eq=False)
 class RankCurveDisplay(Display):
-    """The held-out loss of each rank that ``q="auto"`` tried.
+    """The share of the variance that is left after each factor of a ``q="auto"`` fit.
+
+    Each step down is what one more factor explains.
 
     Parameters
     ----------
     ranks, loss : ndarray of shape (n_ranks,)
+        As in :class:`~skdeconv.plnpca.rank.RankCurve`.
     chosen : int
+        The fitted rank.
 
     Examples
     --------
     >>> from skdeconv import PLNPCAImputer, datasets
-    >>> imputer = PLNPCAImputer(random_state=0).fit(datasets.make_counts(40, 5).data)
+    >>> imputer = PLNPCAImputer().fit(datasets.make_counts(40, 5, random_state=0).data)
     >>> display = RankCurveDisplay.from_estimator(imputer)
     """
 
@@ -51,9 +55,12 @@ class RankCurveDisplay(Display):
         return cls(imputer.rank_curve_.ranks, imputer.rank_curve_.loss, imputer.q_).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        ax.plot(self.ranks, self.loss, "o-", color=BLUE)
+        from matplotlib.ticker import PercentFormatter
+
+        ax.plot(self.ranks, self.loss, "o-", color=BLUE, markersize=4)
         ax.axvline(self.chosen, color=ORANGE, linestyle="--", label=f"Chosen: q = {self.chosen}")
-        ax.set(xlabel="Rank q", ylabel="Held-out loss")
+        ax.set(xlabel="Number of factors", ylabel="Variance unexplained", ylim=(0, 1))
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.locator_params("x", integer=True)
         top_legend(ax)
 

@@ -3,11 +3,11 @@
 import math
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dasum
 
 from .types import Array
 
@@ -27,13 +27,13 @@ ALGORITHMS = {
 }
 # NLopt's own choice grows as the problem shrinks, and is far slower.
 _LBFGS_MEMORY = 8
-_FEASIBILITY_TOLERANCE = 1e-9
+_BAD_START = "The objective is not finite at its starting point."
 # NLopt's ways of giving up. None says whether the point is good, so the caller's test decides.
 _NLOPT_STOPS = (nlopt.ForcedStop, nlopt.RoundoffLimited, nlopt.runtime_error)
 
 
 class Solution(NamedTuple):
-    """The best feasible point that a run evaluated.
+    """The best point that a run evaluated.
 
     ``converged`` is the verdict of the caller's own test on that point, never NLopt's.
     """
@@ -68,89 +68,81 @@ def minimize(
     max_evals : int
         The most calls of ``objective``.
     algorithm : {"lbfgs", "slsqp", "ccsaq", "mma"}
-        ``"lbfgs"`` takes no constraints.
     inequalities : (ndarray of shape (m, n), ndarray of shape (m,)), optional
-        ``(A, b)`` for ``A @ x <= b``.
+        ``(A, b)`` for ``A @ x <= b``. Only for ``"slsqp"``, which keeps to them at every step.
     """
-    run = _Run(objective, is_converged, int(max_evals), inequalities)
     optimizer = nlopt.opt(ALGORITHMS[algorithm], int(start.size))
     optimizer.set_vector_storage(_LBFGS_MEMORY)
     if inequalities is not None:
         optimizer.add_inequality_mconstraint(*_linear_callback(*inequalities))
-    return run.drive(optimizer, np.asarray(start, float))
+    run = _Run(objective, is_converged, int(max_evals), optimizer.force_stop)
+    optimizer.set_min_objective(run.callback)
+    try:
+        optimizer.optimize(np.asarray(start, float))
+    except _NLOPT_STOPS:
+        pass
+    finally:
+        del run.stop  # the run and the optimiser hold each other where the collector cannot see it
+    if run.error is not None:
+        raise run.error
+    if run.best is None:
+        raise FloatingPointError(_BAD_START)
+    return Solution(*run.best, run.n_evals, run.converged)
 
 
-def _linear_callback(matrix: Array, bound: Array) -> tuple[Callable[..., None], Array]:
+def _linear_callback(matrix: Array, bound: Array) -> tuple[Callable[..., None], list[float]]:
     def callback(result: Array, x: Array, jacobian: Array) -> None:
-        np.subtract(matrix.dot(x), bound, out=result)
+        np.subtract(matrix.dot(x), bound, result)
         if jacobian.size:
-            jacobian[:] = matrix
+            jacobian[...] = matrix
 
-    return callback, np.full(len(bound), _FEASIBILITY_TOLERANCE)
+    return callback, [0.0] * len(bound)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Run:
-    """Watches the evaluations of one run, because NLopt loses its point when it is stopped."""
+    """Watches the evaluations of one run, because NLopt loses its point when it is stopped.
+
+    The deconvolver's likelihood takes microseconds, so every call here shows in its speed.
+    """
 
     objective: Objective
     is_converged: Callable[[Array, Array], bool]
     max_evals: int
-    inequalities: LinearConstraints | None
+    stop: Callable[[], None]
     n_evals: int = 0
-    best: Solution | None = None
-    error: BaseException | None = None
+    best: tuple[Array, float, Array] | None = None  # x, the value and the gradient
+    converged: bool = False
     finished: bool = False
+    error: BaseException | None = None
 
-    def drive(self, optimizer: nlopt.opt, start: Array) -> Solution:
-        def callback(x: Array, gradient: Array) -> float:
-            value = 0.0
-            try:
-                # L-BFGS finishes its line search before it honours a stop.
-                if not self.finished:
-                    value = self.evaluate(x.copy(), gradient)
-            except BaseException as error:  # L-BFGS would swallow it
-                self.error, self.finished = error, True
-            if self.finished:
-                optimizer.force_stop()
-            return value
-
-        optimizer.set_min_objective(callback)
+    def callback(self, x: Array, gradient_buffer: Array) -> float:
+        value = 0.0
         try:
-            with suppress(*_NLOPT_STOPS):
-                optimizer.optimize(start)
-        finally:
-            # The callback and the optimiser hold each other where the collector cannot see it.
-            optimizer.set_min_objective(lambda x, gradient: 0.0)
-        if self.error is not None:
-            raise self.error
-        if self.best is None:
-            raise FloatingPointError("The objective is not finite at its starting point.")
-        return self.best._replace(n_evals=self.n_evals)
+            if not self.finished:  # L-BFGS finishes its line search before it honours a stop
+                value = self.evaluate(x.copy(), gradient_buffer)
+        except BaseException as error:  # L-BFGS would swallow it
+            self.error, self.finished = error, True
+        if self.finished:
+            self.stop()
+        return value
 
     def evaluate(self, x: Array, gradient_buffer: Array) -> float:
         self.n_evals += 1
-        self.finished = self.n_evals >= self.max_evals
         value, gradient = self.objective(x)
-        if not (math.isfinite(value) and np.isfinite(gradient).all()):
+        if not math.isfinite(float(value) + dasum(gradient)):
             value, gradient = self.wall(x)
-        elif (self.best is None or value <= self.best.value) and self.is_feasible(x):
-            converged = bool(self.is_converged(x, gradient))
-            self.best = Solution(x, float(value), gradient.copy(), self.n_evals, converged)
-            self.finished |= converged
+        elif self.best is None or value <= self.best[1]:
+            self.best = x, float(value), gradient.copy()
+            self.converged = bool(self.is_converged(x, gradient))
+        self.finished = self.converged or self.n_evals >= self.max_evals
         if gradient_buffer.size:
-            gradient_buffer[:] = gradient
+            gradient_buffer[...] = gradient
         return float(value)
 
     def wall(self, x: Array) -> tuple[float, Array]:
         """Stand in for an overflow with a finite rise, which sends a line search back."""
         if self.best is None:
-            raise FloatingPointError("The objective is not finite at its starting point.")
-        slope = abs(self.best.gradient @ (x - self.best.x))
-        return self.best.value + 10 * slope + 1, -20 * self.best.gradient
-
-    def is_feasible(self, x: Array) -> bool:
-        if self.inequalities is None:
-            return True
-        matrix, bound = self.inequalities
-        return (matrix.dot(x) - bound).max() <= _FEASIBILITY_TOLERANCE
+            raise FloatingPointError(_BAD_START)
+        best_x, value, gradient = self.best
+        return value + 10 * abs(gradient @ (x - best_x)) + 1, -20 * gradient

@@ -102,8 +102,10 @@ class Engine:
     ) -> Array:
         """Each sample's result of ``task``, or NaN. It may read the ``extra`` genes too."""
         atlas, options, n_rows = self.atlas, self.options, samples.table.n_rows
-        yields = atlas.calibration.yields if atlas.calibration else self.yields
-        report = Report(yields, self.sizes, self.types.members, atlas.calibration)
+        yields, factors = self.yields, np.ones(len(self.types.fitted))
+        if atlas.calibration:
+            yields, factors = atlas.calibration.yields, atlas.calibration.factors
+        report = Report(yields, self.sizes, self.types.members, factors, atlas.calibration)
         cohorts = samples.cohorts(self.panel, options, extra)
         usual, *_ = cohorts
         markers = usual.panel.genes[usual.panel.markers]

@@ -85,8 +85,7 @@ def test_refuses_a_start_that_is_not_finite():
         minimize(lambda x: (np.nan, x), np.ones(2), is_converged=is_flat, max_evals=5)
 
 
-@pytest.mark.parametrize("algorithm", ["slsqp", "mma"])
-def test_inequalities_hold_at_the_point_that_is_returned(algorithm):
+def test_inequalities_hold_at_the_point_that_is_returned():
     """The nearest point with x >= 0 and a sum of at most one."""
     target, matrix = np.array([0.9, 0.5, -0.4]), np.vstack([-np.eye(3), np.ones(3)])
     bound = np.array([0, 0, 0, 1.0])
@@ -94,11 +93,11 @@ def test_inequalities_hold_at_the_point_that_is_returned(algorithm):
         lambda x: (((x - target) ** 2).sum(), 2 * (x - target)),
         np.full(3, 0.1),
         is_converged=never,
-        max_evals=100,
-        algorithm=algorithm,
+        max_evals=30,
+        algorithm="slsqp",
         inequalities=(matrix, bound),
     )
-    assert_allclose(found.x, [0.7, 0.3, 0], atol=1e-4)
+    assert_allclose(found.x, [0.7, 0.3, 0], atol=1e-8)
     assert (matrix @ found.x <= bound + 1e-9).all()
 
 

@@ -31,12 +31,8 @@ class Report(NamedTuple):
     yields: Array  # converts each known type's amount to cells or to RNA
     sizes: Sizes  # their errors are zero where the yields do not rest on them
     members: Array  # (n_reported, n_fitted): which fitted types each result sums
+    factors: Array  # multiply each fitted type's share: the calibration's, or ones
     calibration: Calibration | None
-
-    @property
-    def factors(self) -> Array:
-        """What calibration multiplies each fitted type's share by."""
-        return self.calibration.factors if self.calibration else np.ones(self.members.shape[1])
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Genes that span the reference's range of expression, and show faults that markers cannot."""
 
+import math
+
 import numpy as np
 
 from ..._core.types import Array
@@ -52,12 +54,14 @@ class Probes:
 
     def background(self, values: Array) -> float:
         """The floor under every gene, as microarrays and probe panels have, or else zero."""
-        seen = values[self.positions]
-        measured = ~np.isnan(seen)
-        seen, levels = np.sort(seen[measured]), self.levels[measured]
-        if len(seen) < _LEAST_PROBES:
+        seen, levels = values[self.positions], self.levels
+        seen.sort()  # which puts NaN last
+        if math.isnan(seen[-1]):
+            levels = levels[~np.isnan(values[self.positions])]
+        if len(levels) < _LEAST_PROBES:
             return 0.0
-        low, high = int(_LOW * len(seen)), int(_HIGH * len(seen))
+        # The floor is where the line through two quantiles, against the reference's, meets zero.
+        low, high = int(_LOW * len(levels)), int(_HIGH * len(levels))
         is_clear = seen[low] * levels[high] > _CLEAR_EXCESS * seen[high] * levels[low] >= 0
         if not (is_clear and 0 < seen[low] < seen[high]):
             return 0.0

@@ -41,11 +41,11 @@ def profiles(sample: Sample, genes: Array) -> Array:
 
 def _most_probable(sample: Sample) -> Array:
     """The means, moved on the markers by the part of the residual that the covariances explain."""
-    panel, density = sample.panel, sample.point.density
-    if density is None:
+    panel = sample.panel
+    if sample.point.pull is None:
         return panel.means
     pull = np.zeros(len(panel.markers))
-    pull[sample.measured] = density.pull
+    pull[sample.measured] = sample.point.pull
     shifts = sample.noise.get("spread", 1.0) * panel.signature.covariances.times(pull)
     moved = panel.means.copy()
     moved[:, panel.markers] += sample.amounts[:, None] * shifts

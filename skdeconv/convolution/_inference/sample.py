@@ -51,7 +51,7 @@ class Sample:
         # In the units of the reference, into which ``unit`` converts the sample.
         self.amounts, self.unit = self._amounts()
         weights = self._weights() * self.report.factors
-        self.total = weights.sum()
+        self.total = sum(weights.tolist())
         self.shares = weights / self.total
 
     def _cleaned(self, values: Array) -> Array:
@@ -76,7 +76,7 @@ class Sample:
 
     def proportions(self) -> Array:
         """The shares of the reported types."""
-        return np.minimum(self.report.members @ self.shares, 1)
+        return np.minimum(self.report.members.dot(self.shares), 1.0)
 
     def diagnostics(self) -> Array:
         """The values of ``DIAGNOSTICS``."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from ..._core.frames import TableReader, obs_column, row_index
+from ..._core.frames import TableReader, obs_column, refuse_other_order, row_index
 from ..._core.labels import is_blank, label_array
 from ..._core.messages import listing
 from ..._core.types import Array, Table
@@ -73,7 +73,7 @@ class Expression:
                 f"Found inconsistent numbers of samples: X has {self.n_rows} rows and {name} has "
                 f"{len(values)}.{hint}"
             )
-        self._refuse_other_order(row_index(labels), name)
+        refuse_other_order(row_index(labels), self.index, name)
         row_labels = values.ravel().tolist()
         distinct = set(row_labels)
         if blanks := set(filter(is_blank, distinct)):
@@ -87,16 +87,6 @@ class Expression:
     def donors(self, groups: Any) -> Array:
         """Each row's donor, as a code from zero."""
         return np.zeros(self.n_rows, int) if groups is None else self.labels(groups, "groups")[1]
-
-    def _refuse_other_order(self, index: Any, name: str) -> None:
-        """Labels are paired with rows by position, which another order would contradict."""
-        if index is None or self.index is None or index.equals(self.index):
-            return
-        if set(index) == set(self.index):
-            raise ValueError(
-                f"{name} has the row names of X in another order. Pass {name}.loc[X.index], or "
-                f"{name}.to_numpy() if its order is right."
-            )
 
 
 def type_names(names: Any) -> Array:

@@ -34,7 +34,9 @@ def count_step(y: Array) -> float:
 
 def is_shallow(y: Array) -> bool:
     """Whether ``y`` holds counts, in any units, with zeros and few counts a gene."""
-    return len(y) >= _LEAST_GENES and y.min() == 0 and y.sum() < _DEEP * len(y) * count_step(y)
+    if len(y) < _LEAST_GENES or np.count_nonzero(y) == len(y) or y.min() < 0:
+        return False
+    return y.sum() < _DEEP * len(y) * count_step(y)
 
 
 class CountingLikelihood(Likelihood):

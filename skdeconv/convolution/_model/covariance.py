@@ -41,7 +41,7 @@ class Diagonal(Aligned):
         self.variances = variances
 
     def density(self, weights: Array, extra: Array, residual: Array) -> Density:
-        *parts, precision = _diagonal_density(self.variances, weights, extra, residual)
+        *parts, precision = diagonal_density(self.variances, weights, extra, residual)
         return Density._make([*parts, precision.__mul__])
 
     def take(self, genes: Array) -> "Diagonal":
@@ -159,7 +159,7 @@ def sum_of_logs(values: Array) -> float:
 
 
 @kernel
-def _diagonal_density(variances: Array, weights: Array, extra: Array, residual: Array) -> tuple:
+def diagonal_density(variances: Array, weights: Array, extra: Array, residual: Array) -> tuple:
     """The fields of a ``Density``, and the diagonal of ``inv(V)``."""
     precision = np.dot(weights, variances)
     pull, by_extra, distance = np.empty(len(extra)), np.empty(len(extra)), 0.0
@@ -177,7 +177,7 @@ def _low_rank_density(
     specific: Array, loadings: Array, owners: Array, weights: Array, extra: Array, residual: Array
 ) -> tuple:
     """The same by Woodbury's identity: ``inv(V) = diag(precision) - correction' correction``."""
-    value, pull, by_weight, by_extra, precision = _diagonal_density(
+    value, pull, by_weight, by_extra, precision = diagonal_density(
         specific, weights, extra, residual
     )
     scaled = loadings * precision

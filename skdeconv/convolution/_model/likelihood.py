@@ -1,12 +1,14 @@
 """What the solver needs of a sample's likelihood, and the exact convolution model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
-from .covariance import Density
 from .signature import Signature
 
 
@@ -18,7 +20,9 @@ class Point(NamedTuple):
     gradient: Array
     mean: Array  # of the sample
     misfit: float  # the squared residuals over what the model expects of them
-    density: Density | None = None
+    # Where the likelihood has a normal density, the fields of that name in ``Density``.
+    pull: Array | None = None
+    solve: Callable[[Array], Array] | None = None
 
 
 class Likelihood(ABC):
@@ -35,10 +39,9 @@ class Likelihood(ABC):
     def __init__(self, signature: Signature, y: Array, fit_scale: bool) -> None:
         self.signature, self.fit_scale = signature, fit_scale
         self.n_types, self.n_genes = signature.means.shape
-        self.lower = np.array((0.0,) * self.n_types + self.noise_lower)
-        self.upper = np.array((np.inf,) * self.n_types + self.noise_upper)
+        self.lower, self.upper = _bounds(self.n_types, self.noise_lower, self.noise_upper)
         # In the reference's units the amounts sum to about one, whatever the sample's units.
-        self.unit = np.abs(y).sum() / self.n_genes / (signature.level or 1) if fit_scale else 1.0
+        self.unit = dasum(y) / self.n_genes / (signature.level or 1) if fit_scale else 1.0
         self.y = y / self.unit
 
     def noise(self, x: Array) -> dict[str, float]:
@@ -55,12 +58,17 @@ class Likelihood(ABC):
 
     def weigh(self, point: Point, rows: Array) -> Array:
         """Rows of one value a gene, times the inverse of the sample's covariance."""
-        assert point.density is not None
-        return point.density.solve(rows)
+        assert point.solve is not None
+        return point.solve(rows)
 
     def dispersion(self, point: Point) -> float:
         """What to divide the value by, so that a gross misfit does not give huge gradients."""
         return max(point.misfit, 1.0)
+
+
+@cache
+def _bounds(n_types: int, noise_lower: tuple, noise_upper: tuple) -> tuple[Array, Array]:
+    return np.array((0.0,) * n_types + noise_lower), np.array((np.inf,) * n_types + noise_upper)
 
 
 class ExactLikelihood(Likelihood):
@@ -75,7 +83,7 @@ class ExactLikelihood(Likelihood):
             return Point(x, np.inf, np.full(len(x), np.nan), mean, np.inf)
         gradient = 2 * x * density.by_weight - means @ density.pull
         misfit = residual @ density.pull / self.n_genes
-        return Point(x, density.value, gradient, mean, misfit, density)
+        return Point(x, density.value, gradient, mean, misfit, density.pull, density.solve)
 
     def information(self, point: Point) -> Array:
         """Fisher's, with the variances' share taken as if the genes were independent."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core.compiled import kernel
 from ..._core.types import Array
-from .covariance import sum_of_logs
+from .covariance import Diagonal, diagonal_density, sum_of_logs
 from .likelihood import Likelihood, Point
 from .signature import ERROR, MEAN, SIZE, VARIANCE, Signature, add_amount_slopes, mix_layers
 
@@ -45,18 +45,29 @@ class PlatformLikelihood(Likelihood):
         self.least_variance = _resolution(self.y) ** 2
 
     def evaluate(self, x: Array) -> Point:
-        layers, y = self.signature.layers, self.y
+        layers, covariances, y = self.signature.layers, self.signature.covariances, self.y
+        if isinstance(covariances, Diagonal):  # the same three steps, in one compiled call
+            *fields, precision = _evaluate_diagonal(x, layers, y, self.least_variance)
+            return Point._make((x, *fields, precision.__mul__))
         value, mixed, steps, weights, extra, residual = _warp(x, layers, y, self.least_variance)
-        density = self.signature.covariances.density(weights, extra, residual)
-        slopes = density.pull, density.by_weight, density.by_extra
-        gradient, misfit = _gradient(x, layers, y, mixed, steps, *slopes)
-        return Point(x, value + density.value, gradient, mixed[MEAN], misfit, density)
+        density, pull, by_weight, by_extra, solve = covariances.density(weights, extra, residual)
+        gradient, misfit = _gradient(x, layers, y, mixed, steps, pull, by_weight, by_extra)
+        return Point(x, value + density, gradient, mixed[MEAN], misfit, pull, solve)
 
     def information(self, point: Point) -> Array:
-        information = _noise_information(point.x, self.signature.layers, self.least_variance)
-        means, amounts = self.signature.means, slice(self.n_types)
-        information[amounts, amounts] += self.weigh(point, means) @ means.T / self.dispersion(point)
-        return information
+        weighted, layers = self.weigh(point, self.signature.means), self.signature.layers
+        in_means = weighted.dot(self.signature.means.T)
+        return _information(point.x, layers, self.least_variance, in_means, self.dispersion(point))
+
+
+@kernel
+def _evaluate_diagonal(x: Array, layers: Array, y: Array, least_variance: float) -> tuple:
+    value, mixed, steps, weights, extra, residual = _warp(x, layers, y, least_variance)
+    density, pull, by_weight, by_extra, precision = diagonal_density(
+        layers[VARIANCE], weights, extra, residual
+    )
+    gradient, misfit = _gradient(x, layers, y, mixed, steps, pull, by_weight, by_extra)
+    return value + density, gradient, mixed[MEAN], misfit, pull, precision
 
 
 @kernel
@@ -164,8 +175,10 @@ def _gradient(
 
 
 @kernel
-def _noise_information(x: Array, layers: Array, least_variance: float) -> Array:
-    """What the variances, the tails and the prior add to the information in the means."""
+def _information(
+    x: Array, layers: Array, least_variance: float, in_means: Array, dispersion: float
+) -> Array:
+    """The information in the means, plus what the variances, the tails and the prior add."""
     _, n_types, n_genes = layers.shape
     platform, spread, counting, tails = x[n_types:]
     platform_at, spread_at, counting_at, tails_at = range(n_types, len(x))
@@ -185,6 +198,9 @@ def _noise_information(x: Array, layers: Array, least_variance: float) -> Array:
         slopes[tails_at, g] = by_tails
     information = np.dot(slopes, slopes.T)
     information /= 2 + 2 * tails
+    for j in range(n_types):
+        for k in range(n_types):
+            information[j, k] += in_means[j, k] / dispersion
     information[tails_at, tails_at] += n_genes * by_tails**2 / (1.5 + 10 * tails)
     information[spread_at, spread_at] += spread_prior(spread, n_types)[2]
     return information

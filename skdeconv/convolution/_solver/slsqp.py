@@ -22,7 +22,7 @@ _LEAST_TOTAL = 1e-4
 _GENES_PER_TYPE = 5
 # In standard errors, the unit of the whitened coordinates: how near a bound counts as on it, and
 # the range of the tolerance. Rounding hides a gain much below the finer end.
-_TOUCHING, _FINEST, _COARSEST = 1e-7, 2e-6, 0.02
+_TOUCHING, _FINEST, _COARSEST = 1e-7, 2e-6, 0.05
 
 
 class Stopping(NamedTuple):
@@ -41,7 +41,7 @@ class Optimum(NamedTuple):
 
 def solve(likelihood: Likelihood, stopping: Stopping) -> Optimum:
     """Find the best optimum, from several starts where the likelihood may have several."""
-    centre = np.full(likelihood.n_types, 1 / likelihood.n_types)
+    centre = np.array([1 / likelihood.n_types] * likelihood.n_types)
     best = descend(likelihood, start_from(likelihood, centre, _START_STEPS), stopping)
     if best.converged and _is_sharp(likelihood, best.point):
         return best
@@ -86,8 +86,10 @@ def descend(
 def ridged_information(likelihood: Likelihood, point: Point) -> Array:
     """The information at ``point``, plus enough to keep steps finite along flat directions."""
     information = likelihood.information(point)
-    gradient = point.gradient / likelihood.dispersion(point)
-    _add_ridge(information, point.x, gradient, likelihood.n_types, likelihood.n_genes)
+    dispersion = likelihood.dispersion(point)
+    _add_ridge(
+        information, point.x, point.gradient, dispersion, likelihood.n_types, likelihood.n_genes
+    )
     return information
 
 
@@ -108,13 +110,12 @@ class _Round:
     def __init__(self, likelihood: Likelihood, start: Point, held: Array | None) -> None:
         self.likelihood, self.dispersion = likelihood, likelihood.dispersion(start)
         self.start = self.best = self.latest = start
-        self.n_evals = 0
-        factor = lapack.dpotrf(ridged_information(likelihood, start))[0]
-        whitener = self.basis = np.ascontiguousarray(lapack.dtrtri(factor)[0])
+        self.basis = whitener = _inverse_root(ridged_information(likelihood, start))
         if held is not None:
             free = np.linalg.qr((held @ whitener).T, "complete").Q[:, len(held) :]
             self.basis = whitener @ free
-        self.latest_key = np.zeros(self.basis.shape[1]).tobytes()
+        self.origin = np.zeros(self.basis.shape[1])
+        self.latest_key, self.n_evals = self.origin.tobytes(), 0
         self.normals, self.slack, self.snap, self.largest_error = _whiten_bounds(
             start.x, likelihood.lower, likelihood.upper, whitener, self.basis, likelihood.n_types
         )
@@ -123,10 +124,10 @@ class _Round:
         """Move ``best`` toward the optimum, and say whether it got there."""
         if not self.basis.size:
             return True
-        self.tolerance = min(max(tol / (self.largest_error + 1e-300), _FINEST), _COARSEST)
+        self.tol = tol
         found = minimize(
             self._evaluate,
-            np.zeros(self.basis.shape[1]),
+            self.origin,
             is_converged=self._is_converged,
             max_evals=1 + min(max_evals, _EVALS_PER_ROUND),
             algorithm="slsqp",
@@ -134,25 +135,41 @@ class _Round:
         )
         self.n_evals = found.n_evals - 1  # the start was known
         # After a long move, the information at the start no longer gives fair units.
-        return found.converged and found.x @ found.x < 4 * self.likelihood.n_genes
+        return found.converged and found.x.dot(found.x) < 4 * self.likelihood.n_genes
 
     def _evaluate(self, u: Array) -> tuple[float, Array]:
-        likelihood = self.likelihood
+        likelihood, point = self.likelihood, self.latest
         # SLSQP asks again for the start, and for a point that its line search accepted.
         if (key := u.tobytes()) != self.latest_key:
-            self.latest_key = key
             x = _move(self.start.x, self.basis, u, likelihood.lower, likelihood.upper, self.snap)
-            self.latest = likelihood.evaluate(x)
-        gradient = self.latest.gradient.dot(self.basis)
-        return self.latest.value / self.dispersion, gradient / self.dispersion
+            self.latest_key, self.latest = key, (point := likelihood.evaluate(x))
+        gradient, self.residual, self.step = _whiten_gradient(
+            point.x,
+            point.gradient,
+            self.dispersion,
+            self.basis,
+            self.normals,
+            self.slack,
+            u,
+            likelihood.n_types,
+        )
+        return point.value / self.dispersion, gradient
 
     def _is_converged(self, u: Array, gradient: Array) -> bool:
         self.best = self.latest
-        return _kkt_residual(self.normals, self.slack, u, gradient) < self.tolerance
+        return self.residual < _FINEST or (self.residual < _COARSEST and self.step < self.tol)
+
+
+def _inverse_root(information: Array) -> Array:
+    """A matrix whose product with its own transpose is the inverse of ``information``."""
+    factor = lapack.dpotrf(information.T, lower=True, overwrite_a=True)[0]
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
 
 
 @kernel
-def _add_ridge(information: Array, x: Array, gradient: Array, n_types: int, n_genes: int) -> None:
+def _add_ridge(
+    information: Array, x: Array, gradient: Array, dispersion: float, n_types: int, n_genes: int
+) -> None:
     for i in range(len(x)):
         own = information[i, i]
         if i < n_types:  # no amount is less sure than the size of their sum
@@ -160,7 +177,7 @@ def _add_ridge(information: Array, x: Array, gradient: Array, n_types: int, n_ge
         else:
             information[i, i] += 1e-3 * own if own > 0 else 1.0
         # A parameter pressed hard against its bound gets a smaller unit, for SLSQP's sake.
-        information[i, i] += gradient[i] ** 2 / (100 * n_genes)
+        information[i, i] += (gradient[i] / dispersion) ** 2 / (100 * n_genes)
 
 
 @kernel
@@ -207,13 +224,28 @@ def _move(start: Array, basis: Array, u: Array, lower: Array, upper: Array, snap
 
 
 @kernel
-def _kkt_residual(normals: Array, slack: Array, u: Array, gradient: Array) -> float:
-    """The length of the gradient that the touching constraints do not hold back."""
+def _whiten_gradient(
+    x: Array,
+    gradient: Array,
+    dispersion: float,
+    basis: Array,
+    normals: Array,
+    slack: Array,
+    u: Array,
+    n_types: int,
+) -> tuple[Array, float, float]:
+    """The gradient in ``u``, and two measures of the distance to the optimum.
+
+    One is the Karush-Kuhn-Tucker residual: the length of the gradient that the touching bounds do
+    not hold back. The other is how far a step along it would move the proportions.
+    """
+    whitened = residual = np.dot(gradient, basis) / dispersion
     touching = normals[np.flatnonzero(slack - np.dot(normals, u) < _TOUCHING)]
-    if not len(touching):
-        return _length(gradient)
-    multipliers = nonnegative_minimum(np.dot(touching, touching.T), -np.dot(touching, gradient))
-    return _length(gradient + np.dot(multipliers, touching))
+    if len(touching):
+        held_back = nonnegative_minimum(np.dot(touching, touching.T), -np.dot(touching, whitened))
+        residual = whitened + np.dot(held_back, touching)
+    step = _length(np.dot(basis[:n_types], residual)) / x[:n_types].sum()
+    return whitened, _length(residual), step
 
 
 @kernel

@@ -10,7 +10,13 @@ from ..._core.types import Array
 from .._model.counting import CountingLikelihood
 from .._model.likelihood import Likelihood
 from .._model.nnls import nonnegative_fit, nonnegative_minimum
-from .._model.platform import SPREAD_PER_PLATFORM, PlatformLikelihood, spread_prior
+from .._model.platform import (
+    LEAST_NOISE,
+    MOST_NOISE,
+    SPREAD_PER_PLATFORM,
+    PlatformLikelihood,
+    spread_prior,
+)
 from .._model.signature import MEAN, SIZE, mix_layers
 from .._model.unknown import KNEE, OpenLikelihood
 
@@ -34,8 +40,7 @@ def start_from(likelihood: Likelihood, amounts: Array, n_steps: int) -> Array:
 @start_from.register
 def _(likelihood: PlatformLikelihood, amounts: Array, n_steps: int) -> Array:
     data = likelihood.signature.layers, likelihood.y, likelihood.least_variance
-    x = _platform_start(*data, likelihood.fit_scale, amounts, n_steps, True)
-    return np.minimum(np.maximum(x, likelihood.lower), likelihood.upper)
+    return _platform_start(*data, likelihood.fit_scale, amounts, n_steps, True)
 
 
 @start_from.register
@@ -64,8 +69,7 @@ def start_without_bias(likelihood: Likelihood, amounts: Array) -> Array:
     if not isinstance(likelihood, PlatformLikelihood):
         return np.append(amounts, likelihood.noise_lower)
     data = likelihood.signature.layers, likelihood.y, likelihood.least_variance
-    x = _platform_start(*data, likelihood.fit_scale, amounts, 0, False)
-    return np.clip(x, likelihood.lower, likelihood.upper)
+    return _platform_start(*data, likelihood.fit_scale, amounts, 0, False)
 
 
 @kernel
@@ -112,7 +116,10 @@ def _platform_start(
             amounts = _least_squares(means, target, variance, fit_scale)
             mean, residual, known, parts = _residuals(layers, y, least_variance, amounts)
         noise = _refine_noise(noise, residual, known, parts, n_types)
-    return np.concatenate((amounts, noise, np.full(1, has_bias * _START_TAILS)))
+    platform, spread, counting = noise
+    platform = min(max(platform, LEAST_NOISE.platform), MOST_NOISE.platform)
+    tails = _START_TAILS if has_bias else LEAST_NOISE.tails
+    return np.concatenate((amounts, np.array([platform, spread, counting, tails])))
 
 
 @kernel

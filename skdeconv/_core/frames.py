@@ -1,7 +1,7 @@
 """The one reader of users' tables: arrays, sparse matrices, data frames and AnnData."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +16,7 @@ from narwhals.dependencies import (
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .labels import fold, is_blank, label_array
+from .labels import fold, is_blank, label_array, tidy
 from .messages import listing
 from .types import Array, Table
 
@@ -165,22 +165,17 @@ class TableReader:
         positions = range(self.shape[1]) if positions is None else positions
         if self.obs_labels and max(positions) >= self.shape[1]:
             return np.column_stack([self._parse(self.values(j)[:, None], [j]) for j in positions])
-        part = self._columns(positions)
-        values = _frame_values(part) if self.is_frame else part
-        return self._parse(values, positions)
+        return self._parse(self._entries(positions), positions)
 
     def dense(self, positions: Sequence[int] | None = None) -> Array:
         """Some columns, or all, as a new float64 array."""
-        numbers = self.numbers(positions)
-        return np.array(numbers.toarray() if sparse.issparse(numbers) else numbers, float)
+        return np.array(_as_array(self.numbers(positions)), float)
 
     def values(self, position: int) -> Array:
         """One column as it is: numbers with NaN in the gaps, or objects with None there."""
         if position >= self.shape[1]:
             return self._obs.values(position - self.shape[1])
-        part = self._columns([position])
-        values = _frame_values(part) if self.is_frame else part
-        return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+        return _as_array(self._entries([position]))[:, 0]
 
     def declared_levels(self, position: int) -> list[Any] | None:
         """The values of a column of categorical dtype, in the dtype's order. Else None."""
@@ -192,22 +187,24 @@ class TableReader:
         is_categorical = series.dtype in (nw.Categorical, nw.Enum)
         return series.drop_nulls().unique().sort().to_list() if is_categorical else None
 
-    def holds_text(self, position: int) -> bool:
-        values = self.values(position)
-        if values.dtype != object:
+    def holds_text(self, positions: Sequence[int]) -> bool:
+        """Whether any of some columns has text, or categories that are not numbers."""
+        if max(positions) < self.shape[1] and self._entries(positions).dtype != object:
             return False
-        has_text = any(isinstance(value, str) for value in values)
-        return has_text or self.declared_levels(position) is not None
+        return any(
+            any(isinstance(value, str) for value in values) or self.declared_levels(j) is not None
+            for j in positions
+            if (values := self.values(j)).dtype == object
+        )
 
     def blank_rows(self, among: Array | None = None) -> Array:
         """Which rows of a frame have no entry at all, looking only at a mask of them if given."""
-        blank = np.ones(self.shape[0], bool) if among is None else among.copy()
-        for position in range(self.shape[1]):
-            if not blank.any():
-                break
-            values = self.values(position)[blank]
-            is_text = values.dtype == object
-            blank[blank] = list(map(is_blank, values)) if is_text else np.isnan(values)
+        blank, start = np.ones(self.shape[0], bool) if among is None else among.copy(), 0
+        # The first few columns rule out most rows, so ever more are read at a time.
+        while blank.any() and (positions := range(self.shape[1])[start : 2 * start + 1]):
+            values = _as_array(self._entries(positions)[blank])
+            is_gap = np.vectorize(is_blank) if values.dtype == object else np.isnan
+            blank[blank], start = is_gap(values).all(axis=1), positions.stop
         return blank
 
     def take(self, rows: Array) -> "TableReader":
@@ -229,8 +226,7 @@ class TableReader:
         kept = np.setdiff1d(range(self.shape[1]), positions).tolist()
         if not self.is_frame:
             table = np.empty((self.shape[0], width), np.result_type(self._data.dtype, float))
-            table[:, positions], others = numbers, self._data[:, kept]
-            table[:, kept] = others.toarray() if self.sparse_format else others
+            table[:, positions], table[:, kept] = numbers, _as_array(self._data[:, kept])
             if not is_anndata(self.source):
                 return table
             layers = {} if self.layer is None else {self.layer: table}
@@ -242,7 +238,8 @@ class TableReader:
             parts = [pd.DataFrame(numbers, self.index, positions), self._data[kept]]
             return _relabel(pd.concat(parts, axis=1).sort_index(axis=1), labels)
         frame = nw.from_native(self._data, eager_only=True)
-        new = nw.from_numpy(numbers, [labels[j] for j in positions], backend=frame.implementation)
+        columns = {labels[j]: column for j, column in zip(positions, numbers.T, strict=True)}
+        new = nw.from_dict(columns, backend=frame.implementation)
         both = nw.concat([new, frame[:, kept]], how="horizontal") if kept else new
         return both[:, labels].to_native()
 
@@ -270,6 +267,11 @@ class TableReader:
             return nw.from_native(self._data, eager_only=True)[:, columns].to_native()
         return self._data[:, columns]
 
+    def _entries(self, positions: Sequence[int]) -> Any:
+        """Some columns as a matrix of numbers if all of them are, and else as one of objects."""
+        part = self._columns(positions)
+        return _frame_values(part) if self.is_frame else part
+
     def _parse(self, values: Any, positions: Sequence[int]) -> Any:
         """Numbers out of objects, such as text, or an error that names the first that is none."""
         if values.dtype != object:
@@ -277,20 +279,31 @@ class TableReader:
         try:
             return values.astype(float)
         except (TypeError, ValueError):
-            numbers = np.empty(values.shape)
-        for (column, row), value in np.ndenumerate(values.T):
+            number_of = cache(_as_number)  # counts repeat
+        numbers = np.empty(values.shape)
+        for column, entries in enumerate(values.T):
+            read: list[float] = []
             try:
-                # R writes a gap as NA.
-                is_gap = is_blank(value) or str(value).strip() == "NA"
-                numbers[row, column] = np.nan if is_gap else float(value)
+                read.extend(number_of(x) if type(x) is str else _as_number(x) for x in entries)
             except (TypeError, ValueError) as error:
-                kind = TypeError if isinstance(value, dict | list) else ValueError
-                where = self.entry_name(row, positions[column])
-                raise kind(
-                    f"{self.name} has {value!r} in {where}, where a number is expected ({error}). "
-                    f"Leave a gap as NaN. {self.advice}".strip()
-                ) from None
+                value, where = entries[len(read)], self.entry_name(len(read), positions[column])
+                fault = f"{self.name} has {value!r} in {where}, where a number is expected"
+                if isinstance(value, dict | list):  # as scikit-learn does
+                    raise TypeError(f"{fault} ({error}).") from None
+                raise ValueError(f"{fault}. Leave a gap as NaN. {self.advice}".strip()) from None
+            numbers[:, column] = read
         return numbers
+
+
+def _as_number(entry: Any) -> float:
+    if isinstance(entry, str):
+        entry = tidy(entry)
+        return np.nan if entry in ("", "NA") else float(entry)  # R writes a gap as NA
+    return np.nan if is_blank(entry) else float(entry)
+
+
+def _as_array(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def _find_label(labels: list[Any], key: Any, parameter: str, table: str) -> int:

@@ -13,18 +13,19 @@ from .labels import tidy
 from .types import Array
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-# ISO 8601 alone: 01/02/2020 is January to some and February to others.
-_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d)?)?)?")
+# The year must come first: 01/02/2020 is January to some and February to others.
+_DATE = re.compile(r"\d{4}(-\d\d|[-/]\d\d[-/]\d\d([ T]\d\d:\d\d(:\d\d)?)?)")
 
 
 def spells_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text))
 
 
-def read_times(values: Iterable[Any], name: Callable[[int], str]) -> Array:
+def read_times(values: Iterable[Any], name: Callable[[int], str], advice: str = "") -> Array:
     """Distinct times as float64, with dates in years: 2 July 2020 is 2020.5.
 
-    ``name`` says what the time at a position belongs to, for messages.
+    ``name`` says what the time at a position belongs to, and ``advice`` ends the message about
+    one that cannot be read.
     """
     times: dict[float, int] = {}
     kinds = set()
@@ -34,7 +35,7 @@ def read_times(values: Iterable[Any], name: Callable[[int], str]) -> Array:
         if not np.isfinite(time):
             raise ValueError(
                 f"The time of {name(position)} is {value!r}, which is not a number or a date. "
-                "Write a year as 1984 and a date as 1984-06-30."
+                f"Write a year as 1984 and a date as 1984-06-30. {advice}".strip()
             )
         kinds.add(np.isnan(number))
         if len(kinds) > 1:
@@ -58,7 +59,7 @@ def _as_year(value: Any) -> float:
     if isinstance(value, datetime):
         value = value.replace(tzinfo=None).isoformat()
     elif isinstance(value, str) and _DATE.fullmatch(tidy(value)):
-        value = tidy(value)
+        value = tidy(value).replace("/", "-")
     elif not isinstance(value, date | np.datetime64):
         return np.nan
     with suppress(ValueError):  # such as a 13th month

@@ -89,3 +89,9 @@ def test_anndata_gives_its_layer_names_and_obs_columns():
         obs_column(adata, "type", "y")
     with pytest.raises(ValueError, match="not an AnnData"):
         obs_column(FRAME, "type", "y")
+
+
+def test_a_polars_column_without_a_name_takes_new_numbers():
+    frame = pl.DataFrame({"soil": ["clay", "sand"], "": [None, 1.0]})
+    filled = TableReader(frame).with_numbers([1], np.array([[2.0], [1.0]]))
+    assert filled.to_dict(as_series=False) == {"soil": ["clay", "sand"], "": [2.0, 1.0]}

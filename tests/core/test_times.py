@@ -16,6 +16,7 @@ DAYS = ["2020-07-02", "2020-01-01", "1969-01-01"]
         [2020.5, 2020, np.int16(1969)],
         ["2020.5", " 2020", "1969"],
         DAYS,
+        ["2020/07/02", "2020/01/01", "1969/01/01"],
         ["2020-07-02T00:00", "2020-01", "1969-01-01 00:00:00"],
         list(map(date.fromisoformat, DAYS)),
         np.array(DAYS, "datetime64[ns]"),
@@ -29,7 +30,8 @@ def test_numbers_and_dates_are_read_as_years(times):
 
 
 @pytest.mark.parametrize(
-    "bad", ["X1984", "01/02/2020", "2020-13-01", "1984-85", None, np.nan, np.inf, True, pd.NaT]
+    "bad",
+    ["X1984", "01/02/2020", "2020-13-01", "1984-85", "2010/11", None, np.nan, np.inf, True, pd.NaT],
 )
 def test_an_unreadable_time_is_named(bad):
     with pytest.raises(ValueError, match=r"The time of b is .* not a number or a date"):

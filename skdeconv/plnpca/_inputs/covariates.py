@@ -30,7 +30,7 @@ class Covariate:
     def learn(
         cls, reader: TableReader, name: str, positions: Sequence[int], intercept: bool
     ) -> "Covariate":
-        if not any(reader.holds_text(position) for position in positions):
+        if not reader.holds_text(positions):
             return cls(name, positions, None, 0)
         levels = sorted(set(_read_text(reader, positions)[0]), key=lambda x: (fold(x), x))
         if declared := reader.declared_levels(positions[0]):

@@ -10,11 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.frames import TableReader
+from ..._core.messages import warn
 from ..._core.times import read_times
 from ..._core.types import Array
 from .checks import check_cells
 from .count_table import CountTable, average_offsets
 from .covariates import Covariate, Design
+
+_LEAST_DATE_CODE = 10_000  # no year: a spreadsheet's day number 40344, or 201006, or 20100615
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ class Layout:
         """Whether some of the table's own columns are covariates that are not numbers."""
         covariates = self.row_design.covariates + self.cell_design.covariates
         positions = (at for c in covariates if c.levels is not None for at in c.positions)
-        return any(at < reader.shape[1] and reader.holds_text(at) for at in positions)
+        return any(at < reader.shape[1] and reader.holds_text([at]) for at in positions)
 
 
 def named_columns(covariates: Any, cell_covariates: Any, offset: Any = None) -> list[Any]:
@@ -152,7 +155,8 @@ def _read_offsets(reader: TableReader, positions: list[int]) -> Array:
 
 
 def _read_column_times(reader: TableReader, counts: list[int], times: Any) -> Array:
-    if isinstance(times, str):
+    from_labels = isinstance(times, str)
+    if from_labels:
         if reader.labels is None:
             raise ValueError(
                 "times='columns' needs a table with column labels. For an array, pass the times "
@@ -167,7 +171,15 @@ def _read_column_times(reader: TableReader, counts: list[int], times: Any) -> Ar
             f"times has {len(times)} entries, but needs one for each of the {len(counts)} count "
             "columns, which are all those not named as covariates or offsets."
         )
-    return read_times(times, lambda j: reader.column_name(counts[j]))
+    advice = "Drop a column that holds no counts, make it the index, or name it in `covariates`."
+    found = read_times(times, lambda j: reader.column_name(counts[j]), advice * from_labels)
+    if from_labels and found.min() >= _LEAST_DATE_CODE:
+        warn(
+            f"Labels such as {times[0]!r} look like codes for dates, but are read as plain "
+            "numbers, so a slope and its class would not be for a year. Turn them into dates or, "
+            "if the numbers are meant, pass them as `times`."
+        )
+    return found
 
 
 def _varying_level(labels: list[Any]) -> list[Any]:

@@ -57,14 +57,14 @@ class FilledLines:
         n = reader.shape[0]
         if not reader.is_frame or reader.has_row_names or n < 3:
             return
-        if reader.blank_rows(np.arange(n) >= n - 2).sum() < 2:
+        if not reader.blank_rows(np.arange(n) == n - 1).any():
             return
         empty = reader.blank_rows()
         if empty[empty.argmax() :].all():
             warn(
-                f"X ends in {empty.sum()} empty rows, which are filled as sites that were never "
-                "visited and so add to every total. If they are blank lines, drop them. If they "
-                "are sites, give the rows their names as an index."
+                f"X is empty from row {empty.argmax()} on. Such rows are filled as sites that were "
+                "never visited, and so add to every total. If they are blank lines, drop them. If "
+                "they are sites, give the rows their names as a pandas index."
             )
 
 

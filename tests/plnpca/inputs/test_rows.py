@@ -48,7 +48,13 @@ def test_a_named_site_or_an_arrays_row_without_counts_is_filled(survey):
         imputer = PLNPCAImputer(1).fit(X)
         assert_allclose(imputer.totals(X, n_draws=2)[:, 0], imputer.transform(X).sum(axis=0))
     X = survey.reset_index(drop=True)
-    with pytest.warns(UserWarning, match="X ends in 2 empty rows"):
+    with pytest.warns(UserWarning, match="X is empty from row 28 on"):
+        PLNPCAImputer(1).fit(X).totals(X, n_draws=2)
+
+
+def test_one_blank_line_that_polars_reads_as_a_row_is_named(survey):
+    X = pl.read_csv(io.StringIO(survey.to_csv(index=False) + "\n"))
+    with pytest.warns(UserWarning, match="X is empty from row 30 on"):
         PLNPCAImputer(1).fit(X).totals(X, n_draws=2)
 
 

@@ -1,4 +1,6 @@
-"""Margins, densities and unlogged effort are named, and clean tables never are."""
+"""Mistakes that would not stop a fit are named, and clean tables never are."""
+
+import io
 
 import numpy as np
 import pandas as pd
@@ -71,11 +73,38 @@ def test_effort_is_named_unless_it_was_logged(draw):
         check(np.c_[counts, effort], offset=offset)
 
 
+def test_site_numbers_and_a_header_among_the_counts_are_named(survey):
+    saved = survey.set_axis(np.r_[1:20, 25:36]).to_csv(index_label="site")
+    with pytest.warns(UserWarning, match="column 'site' seems to number the rows"):
+        check(pd.read_csv(io.StringIO(saved)))
+    with pytest.warns(UserWarning, match="row 'site' seems to hold years"):
+        check(pd.read_csv(io.StringIO("Skylarks,,,,,,\n,,,,,,\n" + saved), index_col=0))
+
+
+@pytest.mark.parametrize("typo", ["site 01 ", "Site 01", "site\xa001"])
+def test_a_site_under_two_spellings_is_named(survey, typo):
+    records = survey.rename_axis("site").reset_index().melt("site").dropna()
+    records.loc[(records.site == "site 01").idxmax(), "site"] = typo
+    with pytest.warns(UserWarning, match="'site 01'.* one site under two spellings"):
+        check(records.pivot(index="site", columns="variable", values="value"))
+    check(survey.fillna(3).rename({"site 02": typo}))  # both were counted in one year
+
+
+def test_points_that_separate_thousands_are_named(survey):
+    counts = 37 * survey
+    with pytest.warns(UserWarning, match="points may separate thousands"):
+        check(counts.mask(counts > 999, counts / 1000))
+    means = counts.clip(upper=900)
+    means.iloc[0, :2] = 2.333, 4.5
+    check(means)
+
+
 def test_clean_tables_are_never_named(survey):
     oaks, rng = load_oaks(), np.random.default_rng(0)
     check(np.c_[oaks.counts, oaks.offsets], offset=range(114, 228))
     check((survey + survey[::-1].to_numpy()) / 2)  # the means of two visits
     check(survey.rename({"site 01": "Total Wipeout Marsh"}))
+    check(np.arange(1990, 2050).reshape(12, 5))
     check(np.outer(range(1, 9), range(10, 60, 10)))
     for seed in range(60):
         n, p, mean = rng.choice([6, 30, 3000]), rng.choice([3, 5, 20]), rng.choice([0.3, 3, 300])

@@ -27,9 +27,18 @@ def test_times_come_from_any_header_and_skip_the_covariates(survey):
     assert times_of(survey, None) is None
 
 
+@pytest.mark.parametrize("codes", [40344 + 365 * np.arange(6), YEARS * 10_000 + 615])
+def test_codes_for_dates_are_named_unless_they_are_passed_as_times(survey, codes):
+    with pytest.warns(UserWarning, match=f"{codes[0]} look like codes for dates"):
+        times_of(survey.set_axis(codes, axis=1))
+    assert_array_equal(times_of(survey, codes), codes)
+
+
 def test_a_bad_time_names_its_column(survey):
     with pytest.raises(ValueError, match="time of column 'X2010' is 'X2010'"):
         times_of(survey.add_prefix("X"))
+    with pytest.raises(ValueError, match=r"column 'site'.*make it the index"):
+        times_of(survey.reset_index(names="site"))
     with pytest.raises(ValueError, match="repeated, in column 2010 and column 2015"):
         times_of(survey, [1, 2, 3, 4, 5, 1])
     saved = survey.rename(columns={2015: 2014}).to_csv(index=False)

@@ -25,7 +25,7 @@ class TimeTotals:
     """A population's totals over time, with the covariance of their errors.
 
     Make one with :meth:`from_estimator`, or from the results of another program. Add two for
-    independent strata or regions, as in ``north + south``.
+    independent strata or regions, as in ``north + south`` or ``sum(regions)``.
 
     Parameters
     ----------
@@ -213,6 +213,9 @@ class TimeTotals:
             )
         estimate, covariance = self.estimate + other.estimate, self.covariance + other.covariance
         return type(self)(self.times, estimate, covariance)
+
+    def __radd__(self, other: int) -> Self:
+        return self if other == 0 else NotImplemented  # sum() starts from 0
 
     def __repr__(self) -> str:
         return f"<TimeTotals at {len(self.times)} times, {self.times[0]:g} to {self.times[-1]:g}>"

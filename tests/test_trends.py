@@ -114,6 +114,7 @@ def test_strata_add_up_in_any_order_of_times():
     both = SKYLARK + backwards
     assert_array_equal(both.estimate, 2 * TOTALS)
     assert both.trend().se == pytest.approx(SKYLARK.trend().se / np.sqrt(2))
+    assert_array_equal(sum([SKYLARK] * 3).covariance, 3 * COVARIANCE)
     with pytest.raises(ValueError, match="Only one of the two has totals for 1984, 1992"):
         SKYLARK + TimeTotals(YEARS + 1, TOTALS, COVARIANCE)
 

@@ -9,13 +9,31 @@ from .types import Array
 
 # Frames of these packages lie between a user's call and our code.
 _LIBRARIES = ("skdeconv.", "sklearn.", "contextlib")
+_MOST_SHOWN = 5
 
 
-def listing(items: Sequence[Any] | Array, most: int = 5) -> str:
+def listing(items: Sequence[Any] | Array, most: int = _MOST_SHOWN) -> str:
     """The first few items, for a message."""
     first = items[:most]
     shown = ", ".join(map(repr, first.tolist() if hasattr(first, "tolist") else first))
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def names_mismatch(fitted: list[str], given: list[str]) -> str:
+    """How a table's column names differ from those of ``fit``, in scikit-learn's words."""
+    faults = {
+        "unseen at fit time": set(given) - set(fitted),
+        "seen at fit time, yet now missing": set(fitted) - set(given),
+    }
+    lines = ["The feature names should match those that were passed during fit."]
+    for fault, names in faults.items():
+        if names:
+            lines += [f"Feature names {fault}:", *(f"- {n}" for n in sorted(names)[:_MOST_SHOWN])]
+            lines += ["- ..."] * (len(names) > _MOST_SHOWN)
+    if not any(faults.values()):
+        lines += ["Feature names must be in the same order as they were in fit."]
+        lines += [f"There they were {listing(fitted)}."]
+    return "\n".join(lines) + "\n"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

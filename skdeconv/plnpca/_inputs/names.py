@@ -8,10 +8,8 @@ from typing import Any
 
 from ..._core.frames import TableReader
 from ..._core.labels import fold, label_array
-from ..._core.messages import listing, warn
+from ..._core.messages import listing, names_mismatch, warn
 from .layout import Layout
-
-_MOST_SHOWN = 5
 
 
 def record_columns(estimator: Any, reader: TableReader) -> None:
@@ -38,7 +36,7 @@ def check_columns(estimator: Any, layout: Layout, reader: TableReader) -> None:
         return
     had_names = hasattr(estimator, "feature_names_in_")
     if (had_names and reader.has_names) or (reader.labels and sorted(given) == sorted(fitted)):
-        raise ValueError(_mismatch(fitted, given))
+        raise ValueError(names_mismatch(fitted, given))
     if reader.shape[1] != width:
         raise ValueError(
             f"X has {reader.shape[1]} features, but {name} is expecting {width} features as input."
@@ -48,19 +46,3 @@ def check_columns(estimator: Any, layout: Layout, reader: TableReader) -> None:
         if had_names
         else f"X has feature names, but {name} was fitted without feature names"
     )
-
-
-def _mismatch(fitted: list[str], given: list[str]) -> str:
-    faults = {
-        "unseen at fit time": set(given) - set(fitted),
-        "seen at fit time, yet now missing": set(fitted) - set(given),
-    }
-    lines = ["The feature names should match those that were passed during fit."]
-    for fault, names in faults.items():
-        if names:
-            lines += [f"Feature names {fault}:", *(f"- {n}" for n in sorted(names)[:_MOST_SHOWN])]
-            lines += ["- ..."] * (len(names) > _MOST_SHOWN)
-    if not any(faults.values()):
-        lines += ["Feature names must be in the same order as they were in fit."]
-        lines += [f"There they were {listing(fitted)}."]
-    return "\n".join(lines) + "\n"

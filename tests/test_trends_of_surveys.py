@@ -1,0 +1,89 @@
+"""From a survey's table to its totals and trend, on populations whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from skdeconv import PLNPCAImputer
+from skdeconv.datasets import make_survey
+from skdeconv.trends import TimeTotals
+
+
+def totals_of(X, times="columns", weights=None, **settings):
+    imputer = PLNPCAImputer(times=times, **settings).fit(X)
+    return TimeTotals.from_estimator(imputer, X, weights=weights)
+
+
+def simulate(n_runs, **design):
+    surveys = (make_survey(random_state=seed, **design) for seed in range(n_runs))
+    return [totals_of(survey.data, survey.times) for survey in surveys]
+
+
+@pytest.fixture
+def X():
+    return make_survey(30, 6, as_frame=True, random_state=0).data
+
+
+@pytest.mark.parametrize("missing", [0, 0.5])
+def test_a_steady_population_seldom_gets_a_trend_or_a_change_point(missing):
+    runs = simulate(200, missing=missing)
+    trends = pd.DataFrame([totals.trend() for totals in runs])
+    assert 0.02 <= (trends.pvalue < 0.05).mean() <= 0.09
+    assert trends.se.mean() < 1.3 * trends.slope.std()
+    assert np.mean([totals.change_points().size > 0 for totals in runs]) <= 0.1
+
+
+def test_a_decline_of_four_percent_is_found_at_its_size():
+    trends = pd.DataFrame([totals.trend() for totals in simulate(30, slope=-0.04)])
+    assert trends.category.str.endswith("decrease").mean() >= 0.7
+    assert trends.slope.mean() == pytest.approx(-0.04, abs=0.005)
+
+
+def test_without_gaps_poisson_totals_have_poisson_errors():
+    survey = make_survey(200, 8, drift=0, dispersion=np.inf, missing=0, random_state=0)
+    bounds = totals_of(survey.data, survey.times).interval()
+    assert_array_equal(bounds.estimate, survey.data.sum(axis=0))
+    assert_allclose(bounds.se, np.sqrt(survey.expected.sum(axis=0)), rtol=0.2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"covariates": "extra"},
+        {"offset": "extra"},
+        {"covariates": "extra", "zero_inflation": True},
+        {"offset": "extra", "fit_dispersion": False},
+    ],
+)
+def test_a_total_is_the_weighted_sum_of_counts_and_fills(X, settings):
+    X["extra"], weights = np.log([1, 1.5] * 15), np.linspace(0, 5, 30)
+    imputer = PLNPCAImputer(times="columns", output="counts", **settings).fit(X)
+    totals, doubled = (TimeTotals.from_estimator(imputer, X, weights=k * weights) for k in (1, 2))
+    assert_allclose(totals.estimate, weights @ imputer.transform(X))
+    assert_allclose(doubled.index().se, totals.index().se)
+
+
+def test_the_order_of_columns_and_dates_for_years_change_nothing(X):
+    shuffled = X.iloc[:, [3, 0, 5, 1, 4, 2]]
+    dated, plain = totals_of(shuffled.rename(columns="{}-01-01".format)), totals_of(X)
+    assert_array_equal(dated.times, plain.times)
+    assert_allclose(dated.estimate, plain.estimate, rtol=1e-3)
+    assert_allclose(dated.interval().se, plain.interval().se, rtol=0.02)
+
+
+def test_a_year_without_records_lies_between_its_neighbours():
+    X = make_survey(slope=-0.1, as_frame=True, random_state=0).data
+    X[2012] = np.nan
+    before, missed, after = totals_of(X).estimate[1:4]
+    assert 0.95 * after < missed < 1.05 * before
+
+
+def test_an_imputer_without_times_and_bad_weights_are_named(X):
+    with pytest.raises(NotFittedError):
+        TimeTotals.from_estimator(PLNPCAImputer(times="columns"), X)
+    with pytest.raises(ValueError, match="fitted without times"):
+        totals_of(X, times=None)
+    with pytest.raises(ValueError, match=r"^weights is -1.0 in row 'site 01'"):
+        totals_of(X, weights=np.arange(30) - 1)

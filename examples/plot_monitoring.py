@@ -14,7 +14,9 @@ survey = birds.data.loc[birds.expected.mean(axis=1).sort_values(ascending=False)
 survey[2020] = np.nan
 imputer = PLNPCAImputer(times="columns").fit(survey)
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(11, 4), width_ratios=[2, 3], layout="constrained"
+)
 ImputationDisplay.from_estimator(imputer, survey, ax=left)
 left.set(xlabel="Year", ylabel="Sites, from large to small", yticks=[])
 TrendDisplay.from_estimator(imputer, survey, base=range(2005, 2010), ax=right)

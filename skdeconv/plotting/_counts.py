@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.frames import TableReader, obs_column, row_index
+from .._core.frames import TableReader, obs_column, refuse_other_order, row_index
 from .._core.labels import is_blank, label_array, unlabelled
 from .._core.types import Array, Table
 from ..plnpca.imputer import PLNPCAImputer
@@ -140,7 +140,7 @@ class ImputationDisplay(Display):
         from matplotlib import colormaps, colors
 
         counts, gaps = np.asarray(self.counts, float), np.asarray(self.gaps)
-        scale = colors.SymLogNorm(1, linscale=0.3, vmin=0, vmax=max(np.nanmax(counts), 1))
+        scale = colors.SymLogNorm(1, linscale=0.6, vmin=0, vmax=max(np.nanmax(counts), 1))
         layers = [("Imputed", "Oranges", gaps, (0, 0.46)), ("Observed", "Blues", ~gaps, (0.54, 1))]
         for name, shades, shown, span in layers:
             # The palest shades are left out, as they would look alike in the two hues.
@@ -217,6 +217,7 @@ class BiplotDisplay(Display):
         """
         scores, pair = unlabelled(imputer).latent(X), list(components)
         groups = obs_column(X, groups, "groups")
+        refuse_other_order(row_index(groups), row_index(X), "groups")
         if max(pair) >= imputer.q_:
             raise ValueError(f"components={components} needs q > {max(pair)}, not q={imputer.q_}.")
         shares = imputer.explained_variance_ratio_

@@ -18,7 +18,7 @@ from .uncertainty import Uncertainty
 _MAX_POISSON_MEAN = 1e18  # NumPy's limit; only a model without a ceiling gets near it
 _VALUES_AT_ONCE = 2**18  # gaps times draws
 _LEAST_DRAWS_AT_ONCE = 16  # fewer would not fill the processor's vectors
-_STREAMS = {name: n for n, name in enumerate(["parameters", "rows", "counts", "totals"])}
+_STREAMS = {name: n for n, name in enumerate(["parameters", "rows", "counts", "totals", "drift"])}
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class GapSampler:
         gaps, parameters = law.gaps, law.gaps.parameters
         slots = parameters.slots(COLUMN_PARTS) | parameters.slots(SHARED_PARTS)
         of_columns = np.random.default_rng([self.seed, _STREAMS["parameters"]])
+        of_drift = np.random.default_rng([self.seed, _STREAMS["drift"]])
         of_factors, of_paths, of_presence = self._streams("rows", block)
         cell_design = gaps.block.cell_design[gaps.rows, gaps.columns]
         widest = max(len(gaps.cells), self.uncertainty.own_roots[:, 0].size)
@@ -96,6 +97,9 @@ class GapSampler:
             if paths := gaps.belief.paths:
                 white = of_paths.standard_normal((n, *paths.precision.shape)).transpose(1, 2, 0)
                 deviations += paths.colour(white)[gaps.rows, gaps.columns]
+                deviations += (
+                    law.from_drift @ of_drift.standard_normal((n, law.from_drift.shape[1])).T
+                )
 
             expected, dispersion = law.expected_counts(deviations, errors)
             if parameters.model.zero_inflation:

@@ -9,8 +9,9 @@ from ..._core.compiled import inlined, kernel
 from ..._core.types import Array
 from .._model.elementary import exp, log1p
 from .._model.families import KNEE, dispersion_at, log_rate, mean_rates
-from .._model.linalg import multiplicity, pack, packed_outer, ridged
+from .._model.linalg import multiplicity, pack, packed_outer, ridged, row_dots
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
+from .drift import net_waves
 from .fills import Forecast
 from .uncertainty import Uncertainty
 
@@ -56,7 +57,7 @@ class GapLaw:
         for x, loadings in zip(self._cell_design.T, of_cells, strict=True):
             cross = (regressors @ (common @ loadings).T).take(cells)
             variance += x * (2 * cross + self._cell_design @ (of_cells @ loadings))
-        return variance
+        return variance + row_dots(self.from_drift, self.from_drift)
 
     @cached_property
     def ceiling_sd(self) -> Array:
@@ -94,6 +95,16 @@ class GapLaw:
         """Maps errors of theta, flattened to (p k, draws), to the gaps' predictors."""
         gaps = self.gaps
         return _gather(gaps.belief.regressors[gaps.rows], gaps.columns, len(gaps.parameters.theta))
+
+    @cached_property
+    def from_drift(self) -> Array:
+        """Maps white noise through the error that near times share to the gaps' predictors."""
+        gaps, root = self.gaps, self._uncertainty.drift_root
+        if not gaps.belief.paths:
+            return np.empty((len(gaps.cells), 0))
+        waves = net_waves(gaps.belief.paths)[gaps.rows, gaps.columns]
+        terms = waves[:, :, None] * gaps.belief.regressors[gaps.rows, None]
+        return np.tensordot(terms, root)
 
     @cached_property
     def from_rows(self) -> sparse.csr_array:

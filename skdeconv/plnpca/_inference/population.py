@@ -105,8 +105,14 @@ class _Linearised:
 
 
 def _theta_prior(parameters: Parameters) -> Array:
-    """The prior precision of all of theta, (p k, p k), with its average left nearly free."""
-    (p, k), tightness = parameters.theta.shape, 1 / parameters.prior_scale
-    about_average = np.diag(tightness) - np.outer(tightness, tightness) / tightness.sum()
-    weak = np.kron(np.eye(p), np.diag(average_precision(k))) / p
-    return np.kron(about_average, column_precision(parameters)[:k, :k]) + weak
+    """The prior precision of all of theta, (p k, p k).
+
+    Pooling leaves the times' average free, and leaning on neighbours leaves their trend free too.
+    """
+    assert parameters.model.timeline
+    (p, k), leaning = parameters.theta.shape, 1 / parameters.prior_scale - 1
+    line = np.column_stack([np.ones(p), parameters.model.timeline.times])
+    weighted = leaning[:, None] * line
+    about_line = np.diag(leaning) - weighted @ np.linalg.pinv(line.T @ weighted) @ weighted.T
+    pooled = np.kron(np.eye(p) - 1 / p + about_line, column_precision(parameters)[:k, :k])
+    return pooled + np.kron(np.eye(p), np.diag(average_precision(k))) / p

@@ -32,6 +32,7 @@ from .._model.priors import (
 )
 from .._model.rows import Rows
 from .._solver.curvature import column_information, predictor_information, shared_information
+from .drift import drift_root
 
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
@@ -56,6 +57,7 @@ class Uncertainty:
     own_roots: Array  # (p, size, size): maps white noise to a column's ``COLUMN_PARTS``
     common_loadings: Array  # (p, size, c): the same for the common noise
     shared_loadings: Array  # (len(SHARED_PARTS side by side), c)
+    drift_root: Array  # (m, k, m k): the same for theta along waves in time
     of_counts: Covariances  # by the sandwich
     of_presence: Covariances | None
 
@@ -121,6 +123,7 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         own_roots,
         np.concatenate([pooled, -response @ shared_root[:e]], axis=2),
         np.hstack([np.zeros((len(shared), pooled.shape[2])), shared_root]),
+        drift_root(table, lambda b: examine(b).belief, parameters, (reduced + prior)[:, :k, :k]),
         of_counts,
         _presence_covariances(table, examine, parameters, prior) if inflated else None,
     )

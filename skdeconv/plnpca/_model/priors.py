@@ -12,6 +12,9 @@ from .process import Timeline
 # One imaginary column, this far from the others on the log scale, keeps the learnt spread positive.
 _SPREAD_FLOOR = 0.1
 _COEF_FLOOR = 0.5  # wider, as these are published with their errors
+# Times are taken to differ by at least this much. Pooled any closer, they would flatten the trend,
+# and hide that large and small sites may have trends of their own.
+_LEVEL_FLOOR_OF_TIMES, _LOADING_FLOOR_OF_TIMES = 0.3, 0.07
 # A fixed prior beside the learnt one. Without it, loadings on a table of mostly zeros grow without
 # end, to switch cells between nothing and the ceiling. Intercepts are left free.
 _SPREAD_CAP = 1.5
@@ -21,7 +24,7 @@ _FIRST_AVERAGE_SD = 10.0  # the first coefficient is the intercept
 _CELL_COEF_SD = 10.0
 _NOISE_LOGIT_SD = 1.5  # nearly flat for a slope between 0 and 1
 # A path is about a third either way, and forgets over a fifth of the survey. Both may be far off.
-_LOG_PATH_SD, _LOG_PATH_SD_SD, _LOG_RANGE_SD = -1.0, 1.5, 1.0
+_LOG_PATH_SD, _LOG_PROCESS_SD = -1.0, 1.5
 _RANGES_IN_SPAN, _SHORTEST_RANGE = 5, 2
 # What the attendance term must add to the ELBO. Random gaps get there in one table out of twenty.
 ATTENDANCE_PRICE = 1.92
@@ -79,6 +82,9 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
 
     learnt = k if alpha == "auto" else d
     floor = np.where(np.arange(learnt) < d, _COEF_FLOOR**2, _SPREAD_FLOOR**2)
+    if parameters.model.timeline:
+        floor[:1] += p * _LEVEL_FLOOR_OF_TIMES**2
+        floor[d:] += p * _LOADING_FLOOR_OF_TIMES**2
     root = inverse_root((scatter[None, :learnt, :learnt] + np.diag(floor)) / p)[0]
     precision[:learnt, :learnt] = root.T @ root
     value = p * (np.log(root.diagonal()).sum() - learnt / 2)
@@ -132,7 +138,7 @@ def _shared_priors(parameters: Parameters) -> dict[str, tuple[Array | float, Arr
         "cell_coef": (0.0, model.bayesian * _CELL_COEF_SD**-2),
         "cell_presence_coef": (0.0, _AVERAGE_SD**-2),
         "noise_logit": (0.0, _NOISE_LOGIT_SD**-2),
-        "log_process": (process, np.array([_LOG_PATH_SD_SD**-2, _LOG_RANGE_SD**-2])),
+        "log_process": (process, _LOG_PROCESS_SD**-2),
     }
 
 

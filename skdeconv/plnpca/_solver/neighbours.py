@@ -1,7 +1,7 @@
 """Lets a time that was barely surveyed, or never, lean on its neighbours and not on all times.
 
-This follows the fit, and moves each time only as far as it rests on its prior. Inside the fit, a
-smooth prior would also flatten the trend over a scheme's thinly counted first years.
+This follows the fit and leaves the straight trend alone. Inside the fit, a smooth prior would
+flatten the trend over a scheme's thinly counted first years.
 """
 
 from dataclasses import replace
@@ -35,31 +35,39 @@ class _Series(NamedTuple):
 
 def lean_on_neighbours(parameters: Parameters, timeline: Timeline) -> Parameters:
     """Replace each time's prior by what the other times predict for it."""
-    of_columns = column_precision(parameters)
+    of_columns, k = column_precision(parameters), parameters.theta.shape[1]
     prior, spread = of_columns[0, 0], np.linalg.inv(of_columns)[0, 0]
     posterior = ridged_inverse(parameters.theta_covariance)[:, 0, 0]
     own = np.maximum(posterior - prior, _NO_DATA * prior)
     columns = np.hstack([getattr(parameters, name) for name in COLUMN_PARTS])
     deviations = columns - np.average(columns, axis=0, weights=own / posterior)
 
+    line = np.zeros_like(deviations)
+    line[:, :k] = _trend(deviations[:, :k], timeline.times, own / posterior)
+    residuals = deviations - line
+
     forms = product((*_RANGES, max(timeline.span, 1)), _NUGGETS)
-    tried = [_fit_series(deviations[:, 0], own, timeline, *form) for form in forms]
+    tried = [_fit_series(residuals[:, 0], own, timeline, *form) for form in forms]
     series = max(tried, key=lambda series: series.log_evidence)
-    predicted, variance = _leave_one_out(series, deviations)
+    predicted, variance = _leave_one_out(series, residuals)
 
     scale = np.minimum(variance / spread, 1)
     kept = (own + prior) / (own + prior / scale)
     lent = prior / scale / (own + prior / scale)
-    step = (kept[:, None] - 1) * deviations + lent[:, None] * predicted
+    step = (kept[:, None] - 1) * deviations + lent[:, None] * (line + predicted)
     covariance = kept[:, None, None] * parameters.theta_covariance
     # Poor years go further down than good years go up, so a log-normal mean would overshoot.
     doubt = np.trace(covariance, axis1=1, axis2=2)
     covariance *= (np.log1p(doubt) / doubt)[:, None, None]
-    return replace(
-        parameters.moved(step),
-        theta_covariance=covariance,
-        prior_scale=scale,
-    )
+    # The series was learnt from these same levels, so errors rely on it only where data are thin.
+    reliance = 1 + (1 / scale - 1) * prior / (own + prior)
+    return replace(parameters.moved(step), theta_covariance=covariance, prior_scale=1 / reliance)
+
+
+def _trend(values: Array, times: Array, weights: Array) -> Array:
+    """The weighted least-squares line of each centred column. One time alone gives a flat one."""
+    centred = times - np.average(times, weights=weights)
+    return np.outer(centred, (weights * centred) @ values / (weights @ centred**2 + 1))
 
 
 def _fit_series(

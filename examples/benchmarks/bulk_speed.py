@@ -1,126 +1,156 @@
 """Time the deconvolver beside its peers, and measure its memory on a cell atlas.
 
-    python bulk_speed.py DATA_FOLDER [--only exact predict jobs atlas]
+    python bulk_speed.py [FOLDER ...] [--only exact predict methods containers jobs atlas]
 
-DATA_FOLDER is that of bulk_accuracy.py; the jobs part uses its blood_newman set. Run it on an idle
-machine. The atlas part needs 4 GB of memory.
+Only the predict part uses the sets in the folders. Run it on an idle machine. The atlas part needs
+4 GB of memory. docs/bulk-speed.md has the results.
 """
 
-import argparse
 import time
 import tracemalloc
 from copy import deepcopy
-from functools import partial
-from pathlib import Path
 
+import anndata
 import numpy as np
-from bulk_accuracy import nu_svr, read_folds
-from joblib import Parallel, delayed
-from scipy.linalg import cho_factor, cho_solve, lapack
-from scipy.optimize import minimize
+import pandas as pd
+import polars as pl
+from bulk_peers import nu_svr, scipy_slsqp
+from bulk_sets import run
 from scipy.sparse import csr_array
-from threadpoolctl import threadpool_limits
 
-from skdeconv import ConvolutionDeconvolver
-from skdeconv.datasets import make_convolution
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - start, result
+from skdeconv import ConvolutionDeconvolver, Reference
+from skdeconv.datasets import load_pbmc, make_convolution
 
 
-def scipy_slsqp(y, means, covariances):
-    """The exact model from the uniform start; value and gradient share one Cholesky factor."""
-    n_types, n_genes = means.shape
-    flat = covariances.reshape(n_types, -1)
-
-    def objective(p):
-        factor = cho_factor((p**2 @ flat).reshape(n_genes, -1), lower=True, check_finite=False)
-        residual = y - p @ means
-        pull = cho_solve(factor, residual, check_finite=False)
-        inverse = np.tril(lapack.dpotri(factor[0], lower=True)[0])
-        excess = inverse + np.tril(inverse, -1).T - np.outer(pull, pull)
-        value = np.log(factor[0].diagonal()).sum() + residual @ pull / 2
-        return value, p * (flat @ excess.ravel()) - means @ pull
-
-    return minimize(
-        objective,
-        np.full(n_types, 1 / n_types),
-        jac=True,
-        method="SLSQP",
-        bounds=[(0, 1)] * n_types,
-        constraints={"type": "eq", "fun": lambda p: p.sum() - 1, "jac": np.ones_like},
-    ).x
+def seconds(function, *arguments, n_calls=3):
+    """The least time of a few calls, which leaves out any compilation."""
+    times = []
+    for _ in range(n_calls):
+        start = time.perf_counter()
+        function(*arguments)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
-def exact(folder):
+def blends(bulk, n_samples):
+    """Random blends of pairs of real samples."""
+    random = np.random.default_rng(0)
+    first, second = np.asarray(bulk, float)[random.integers(len(bulk), size=(2, n_samples))]
+    return first + random.random((n_samples, 1)) * (second - first)
+
+
+def close_types(n_samples, n_genes, n_types, n_factors):
+    """Types whose means differ by less than their noise, which has factors."""
+    random = np.random.default_rng(0)
+    means = 20 + random.normal(0, 3, n_genes) + random.normal(size=(n_types, n_genes))
+    loadings = random.normal(size=(n_types, n_genes, n_factors)) * np.sqrt(5 / n_factors)
+    covariances = loadings @ loadings.transpose(0, 2, 1) + np.eye(n_genes)
+    shared = np.einsum(
+        "jgk,ijk->ijg", loadings, random.normal(size=(n_samples, n_types, n_factors))
+    )
+    profiles = means + shared + random.normal(size=shared.shape)
+    proportions = random.dirichlet(np.ones(n_types), n_samples)
+    return Reference(means, covariances), np.einsum("ij,ijg->ig", proportions, profiles)
+
+
+def exact(sets):
+    """The exact model with full covariances, 500 genes and 10 types: seconds a sample."""
     data = make_convolution(n_samples=30, n_genes=500, n_types=10, random_state=0)
-    model = ConvolutionDeconvolver(data.reference, fit_scale=False, fit_noise=False).fit()
-    means, covariances = data.reference.means, data.reference.covariances
-    ours, estimates = timed(model.predict, data.bulk)
-    theirs, peer = timed(lambda: [scipy_slsqp(y, means, covariances) for y in data.bulk])
-    print(
-        f"Exact model, 500 genes, 10 types: {ours / 30 * 1e3:.0f} ms a sample, SciPy's SLSQP "
-        f"{theirs / 30 * 1e3:.0f} ms: {theirs / ours:.1f} times faster. "
-        f"Largest difference {np.abs(estimates - peer).max():.1e}."
+    cases = {
+        "distinct means": (data.reference, data.bulk),
+        "close means, 5 factors": close_types(30, 500, 10, 5),
+        "close means, 50 factors": close_types(30, 500, 10, 50),
+    }
+    rows = {}
+    for name, (reference, bulk) in cases.items():
+        model = ConvolutionDeconvolver(reference, fit_scale=False, fit_noise=False).fit()
+        means, covariances, start = reference.means, reference.covariances, time.perf_counter()
+        peer = [scipy_slsqp(y, means, covariances) for y in bulk]
+        theirs, ours = time.perf_counter() - start, seconds(model.predict, bulk, n_calls=2)
+        gap = np.abs(model.predict(bulk) - peer).max()
+        rows[name] = ours / len(bulk), theirs / len(bulk), theirs / ours, f"{gap:.0e}"
+    return pd.DataFrame(rows.values(), rows, ["skdeconv", "SLSQP", "ratio", "largest difference"])
+
+
+def predict(sets):
+    """The default predict on 1,000 samples: seconds."""
+    data = make_convolution(n_samples=1000, random_state=0)
+    cases = {name: (*folds[0][:2], blends(folds[0].bulk, 1000)) for name, folds in sets.items()}
+    rows = {}
+    for name, (cells, labels, bulk) in (
+        cases | {"low rank": (data.cells, data.labels, data.bulk)}
+    ).items():
+        model = ConvolutionDeconvolver().fit(np.asarray(cells), labels)
+        signature = model.reference_.means.T / model.reference_.cell_sizes
+        # The peer takes each sample by itself, so a tenth of them gives its time.
+        theirs = 10 * seconds(nu_svr, signature, bulk[:100, model.markers_], n_calls=1)
+        ours = seconds(model.predict, bulk)
+        rows[name] = *signature.T.shape, ours, theirs, theirs / ours
+    return pd.DataFrame(rows.values(), rows, ["types", "markers", "skdeconv", "nu-SVR", "ratio"])
+
+
+def methods(sets):
+    """Each method on the bundled blood data, by the number of samples: seconds."""
+    blood = load_pbmc()
+
+    def fitted(**options):
+        return ConvolutionDeconvolver(**options).fit(blood.cells, blood.labels)
+
+    model, tumour = fitted(), fitted(unknown=True)
+    grouped = fitted(type_groups={"lymphocytes": model.cell_types_[:3]})
+    means = [blood.cells[blood.labels == name].mean(axis=0) for name in model.cell_types_]
+    calls = {
+        "predict": model.predict,
+        "predict_interval": model.predict_interval,
+        "test_absence": model.test_absence,
+        "diagnose": model.diagnose,
+        "predict_profiles": model.predict_profiles,
+        "predict_profiles, all genes": lambda X: model.predict_profiles(X, all_genes=True),
+        "calibrate": lambda X: deepcopy(model).calibrate(X, np.full((len(X), 6), 1 / 6)),
+        "predict, unknown": tumour.predict,
+        "predict_interval, unknown": tumour.predict_interval,
+        "predict_interval, groups": grouped.predict_interval,
+        "predict, signature matrix": ConvolutionDeconvolver(Reference(means)).fit().predict,
+        "predict, single cells as spots": lambda X: model.predict(blood.cells[: len(X)]),
+    }
+    samples = {n: blends(blood.bulk, n) for n in (10, 1000)}
+    return pd.DataFrame(
+        {n: {k: seconds(f, X) for k, f in calls.items()} for n, X in samples.items()}
     )
 
 
-def thousand_samples(folder, name):
-    """A fitted model, and 1,000 random blends of pairs of a data set's real samples."""
-    cells, labels, bulk, _ = next(read_folds(folder / name))
+def containers(sets):
+    """By the kind of table, on 20,000 genes and 6 types: seconds."""
     random = np.random.default_rng(0)
-    first, second = bulk.to_numpy()[random.integers(len(bulk), size=(2, 1000))]
-    samples = first + random.random((1000, 1)) * (second - first)
-    return ConvolutionDeconvolver().fit(cells.to_numpy(), labels), samples
+    rates = random.lognormal(-3, 1.5, 20_000) * random.lognormal(0, 0.7, (6, 20_000))
+    labels, genes = np.arange(2000) % 6, [f"gene {i}" for i in range(20_000)]
+    cells = random.poisson(rates[labels]).astype(np.float32)
+    bulk = random.dirichlet(np.ones(6), 1000) @ rates * random.lognormal(5, 0.5, 20_000)
+    kinds = {
+        "array": np.asarray,
+        "sparse": csr_array,
+        "pandas": lambda X: pd.DataFrame(X, columns=genes),
+        "polars": lambda X: pl.DataFrame(X, genes, orient="row"),
+        "sparse AnnData": lambda X: anndata.AnnData(csr_array(X), var=pd.DataFrame(index=genes)),
+    }
+    rows = {}
+    for name, convert in kinds.items():
+        model = ConvolutionDeconvolver()
+        rows[name] = {"fit, 2,000 cells": seconds(model.fit, convert(cells), labels)}
+        for n in (1, 100, 1000):
+            rows[name][f"predict, {n}"] = seconds(model.predict, convert(bulk[:n]))
+    return pd.DataFrame(rows).T
 
 
-def simulated_samples():
-    data = make_convolution(n_samples=1000, random_state=0)
-    return ConvolutionDeconvolver().fit(data.cells, data.labels), data.bulk
-
-
-def predict(folder):
-    names = sorted(path.name for path in folder.iterdir() if path.is_dir())
-    cases = {name: partial(thousand_samples, folder, name) for name in names}
-    for name, make in {**cases, "make_convolution": simulated_samples}.items():
-        model, samples = make()
-        signature = model.reference_.means.T / model.reference_.cell_sizes
-        # The peer takes each sample by itself, so a tenth of them gives its time.
-        runs = [
-            (timed(model.predict, samples)[0], 10 * timed(nu_svr, signature, tenth)[0])
-            for tenth in np.split(samples[:, model.markers_], 10)[:3]
-        ]
-        ours, theirs = np.median(runs, axis=0)
-        print(
-            f"Default predict, 1,000 samples of {name}, {model.reference_}: {ours:.2f} s, "
-            f"nu-SVR {theirs:.1f} s: {theirs / ours:.0f} times faster."
-        )
-
-
-def separately(function, samples):
-    """The time of two unconnected one-job calls side by side, which is what two cores can give."""
-    job = delayed(lambda half: timed(function, np.array(half))[0])
-    return max(Parallel(2)(job(half) for half in np.split(samples, 2)))
-
-
-def jobs(folder):
-    single, samples = thousand_samples(folder, "blood_newman")
-    double = deepcopy(single).set_params(n_jobs=2)
-    print(f"Two jobs, with the workers still to start: {timed(double.predict, samples)[0]:.1f} s.")
-    for method, n_samples, n_runs in [("predict", 1000, 31), ("predict_interval", 100, 5)]:
-        calls, some = [getattr(model, method) for model in (single, double)], samples[:n_samples]
-        runs = [
-            [*(timed(call, some)[0] for call in calls), separately(calls[0], some)]
-            for _ in range(n_runs)
-        ]
-        one, two, apart = np.median(runs, axis=0)
-        print(
-            f"Two jobs, {method}, {n_samples:,} samples: {two:.2f} s against {one:.2f} s, "
-            f"{one / two:.2f} times faster. Unconnected halves: {one / apart:.2f} times."
-        )
+def jobs(sets):
+    """One job and two, on 1,000 blood samples: seconds."""
+    blood = load_pbmc()
+    single = ConvolutionDeconvolver().fit(blood.cells, blood.labels)
+    double, bulk = deepcopy(single).set_params(n_jobs=2), blends(blood.bulk, 1000)
+    rows = {"predict, starting the workers": (np.nan, seconds(double.predict, bulk, n_calls=1))}
+    for method in ("predict", "predict_interval"):
+        rows[method] = [seconds(getattr(one, method), bulk, n_calls=5) for one in (single, double)]
+    return pd.DataFrame(rows.values(), rows, ["one", "two"]).eval("ratio = one / two")
 
 
 def simulate_atlas(n_cells=200_000, n_genes=20_000, n_types=10, spacing=20):
@@ -138,29 +168,16 @@ def simulate_atlas(n_cells=200_000, n_genes=20_000, n_types=10, spacing=20):
     return csr_array((counts.ravel(), genes.ravel(), pointers), (n_cells, n_genes)), types
 
 
-def atlas(folder):
+def atlas(sets):
+    """The default fit on a sparse matrix of 200,000 × 20,000, 5% filled."""
     cells, types = simulate_atlas()
     size = cells.data.nbytes + cells.indices.nbytes + cells.indptr.nbytes
     tracemalloc.start()
-    seconds, _ = timed(ConvolutionDeconvolver().fit, cells, types)
+    taken = seconds(ConvolutionDeconvolver().fit, cells, types, n_calls=2)
     extra = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(
-        f"Default fit, 200,000 × 20,000, 5% filled ({size / 1e9:.1f} GB): {seconds:.0f} s. Peak "
-        f"memory, the matrix included, {(size + extra) / size:.2f} times the matrix."
-    )
-
-
-def main():
-    parts = {part.__name__: part for part in (exact, predict, jobs, atlas)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
-    with threadpool_limits(1):
-        for name in arguments.only:
-            parts[name](arguments.data)
+    return pd.Series({"GB": size / 1e9, "seconds": taken, "peak over the matrix": 1 + extra / size})
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, [exact, predict, methods, containers, jobs, atlas])

@@ -6,10 +6,9 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch, Tags
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from .._core.frames import is_anndata
 from .._core.labels import label_array, labelled, output_library
@@ -500,8 +499,6 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         table, index = Expression(X, self.layer), self._gene_index
         targets = pair_columns(table, index, self.align_genes)
         if targets is None:
-            if hasattr(self, "feature_names_in_") and is_pandas_dataframe(X):
-                validate_data(self, X, reset=False, skip_check_array=True)  # for its wording
             check_positions(table, self._columns, self.n_features_in_)
             targets = np.arange(table.n_columns)
             if index is not None and self._columns is not None:  # fit may have summed repeats

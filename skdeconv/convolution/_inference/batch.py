@@ -9,8 +9,9 @@ import numpy as np
 from ..._core.threads import single_threaded_blas
 from ..._core.types import Array
 from .._model.signature import Signature
+from .open_sample import OpenSample
 from .plan import Plan
-from .sample import OpenSample, Sample
+from .sample import Sample
 
 Task = Callable[[Sample], Array]
 

@@ -72,12 +72,3 @@ class Probes:
         seen = values[self.positions]
         expected_share = self.levels[~np.isnan(seen)].sum()
         return np.fmax(seen, 0).sum() / expected_share / len(seen)
-
-    def explained_share(self, values: Array, fitted: Array) -> float:
-        """The share of a sample's RNA that a fitted mixture accounts for.
-
-        Square roots keep a few strong genes, such as haemoglobin's, from deciding it.
-        """
-        measured = self.positions[~np.isnan(values[self.positions])]
-        roots = [np.sqrt(np.maximum(one[measured], 0)).sum() for one in (fitted, values)]
-        return (roots[0] / roots[1]) ** 2 if roots[1] else 1.0

@@ -11,10 +11,11 @@ from .._model.counting import CountingLikelihood, is_shallow
 from .._model.likelihood import ExactLikelihood, Likelihood
 from .._model.platform import PlatformLikelihood
 from .._model.signature import Signature
-from .._model.unknown import OpenLikelihood
-from .._solver.slsqp import Optimum, descend, ridged_information, solve
+from .._solver.search import solve
+from .._solver.slsqp import Optimum, descend, ridged_information
 from .._solver.start import start_without_bias
 from .plan import Plan
+from .resemblance import explained_share, r2_and_correlation
 
 DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
 # The likelihood ratio that a sample without platform bias passes once in a thousand times.
@@ -27,9 +28,6 @@ _NOISY, _MISFIT = 0.25, 2
 _UNEXPLAINED = 0.25
 # Fewer detected markers than this cannot show it.
 _LEAST_DETECTED = 30
-# The standard error of the unknown type's RNA, relative to that of the known types.
-_UNKNOWN_ERROR = 0.25
-_TRACE = 1e-9
 
 
 class Sample:
@@ -89,15 +87,7 @@ class Sample:
 
     @cached_property
     def r2(self) -> float:
-        observed, fitted = self._log_like()
-        return float(1 - ((observed - fitted) ** 2).mean() / (observed.var() + 1e-300))
-
-    def _log_like(self) -> tuple[Array, Array]:
-        """The markers and their fit, on a scale that is logarithmic above a tenth of the median."""
-        y = self.likelihood.y
-        sizes = np.sort(np.abs(y[y != 0]))
-        knee = 0.1 * sizes[len(sizes) // 2] if len(sizes) else 1.0
-        return np.arcsinh(y / knee), np.arcsinh(self.point.mean / knee)
+        return r2_and_correlation(self.likelihood.y, self.point.mean)[0]
 
     def is_unexplained(self) -> bool:
         """Whether no mixture of the types resembles the sample."""
@@ -105,16 +95,14 @@ class Sample:
         is_noisy = self.noise["platform"] > _NOISY if self.noise else self.point.misfit > _MISFIT
         if not is_noisy or np.count_nonzero(likelihood.y) < _LEAST_DETECTED:
             return False
-        observed, fitted = (values - values.sum() / len(values) for values in self._log_like())
         # What fitting the types to pure noise would reach, and two standard errors more.
-        chance = (np.sqrt(likelihood.n_types) + 2) / np.sqrt(likelihood.n_genes)
-        scale = np.sqrt((observed @ observed) * (fitted @ fitted))
-        if observed @ fitted <= max(_UNEXPLAINED, chance) * scale:
+        chance = (likelihood.n_types**0.5 + 2) / likelihood.n_genes**0.5
+        if r2_and_correlation(likelihood.y, self.point.mean)[1] <= max(_UNEXPLAINED, chance):
             return True
         if isinstance(likelihood, CountingLikelihood):  # zeros would distort the square roots
             return False
-        mixture = self.unit * self.amounts @ self.panel.means
-        return self.panel.probes.explained_share(self.values, mixture) < _UNEXPLAINED
+        mixture = (self.unit * self.amounts).dot(self.panel.means)
+        return explained_share(self.values, mixture, self.panel.probes.positions) < _UNEXPLAINED
 
     def refit(self, start: Array, held: Array) -> Optimum:
         """The optimum that keeps ``held @ x`` as it is at ``start``."""
@@ -131,7 +119,7 @@ class Sample:
         likelihood, x = self.likelihood, self.point.x
         information, n_types = ridged_information(likelihood, self.point), likelihood.n_types
         free = n_types + np.flatnonzero(((likelihood.lower < x) & (x < likelihood.upper))[n_types:])
-        return _marginal(information, n_types, free)
+        return marginal_information(information, n_types, free)
 
     def quadratic(self) -> tuple[Array, Array]:
         """The negative log-likelihood's gradient and curvature in ``shares``, at its minimum."""
@@ -176,57 +164,7 @@ class Sample:
         return np.clip(gains * self.report.yields * self.report.factors / self.total, 0, 1)
 
 
-class OpenSample(Sample):
-    """A sample with one more type, which gets the RNA that the known types leave unexplained."""
-
-    def _likelihood(self, signature: Signature, y: Array) -> Likelihood:
-        assert self.panel.marker_weights is not None
-        # The sample gets a mean of one over all genes, as each profile in the signature has.
-        self.levels, self.level = self.panel.probes.averages, self.panel.probes.average(self.values)
-        weights = self.panel.marker_weights[self.measured]
-        return OpenLikelihood(signature, np.maximum(y, 0) / self.level, weights)
-
-    def _amounts(self) -> tuple[Array, float]:
-        # A trace of each type keeps the shares defined in a sample that is all unknown.
-        amounts = self.point.x[: len(self.levels)]
-        amounts = (amounts + _TRACE * (not amounts.any())) * self.level / self.levels
-        explained = self.panel.probes.explained_share(self.values, amounts @ self.panel.means)
-        self.known = min(explained, 1)
-        unit = amounts.sum() / self.known
-        return amounts / unit, unit
-
-    def _weights(self) -> Array:
-        weights = super()._weights()
-        return np.append(self.known * weights / weights.sum(), 1 - self.known)
-
-    def is_unexplained(self) -> bool:
-        return False  # its unknown share says so
-
-    def quadratic(self) -> tuple[Array, Array]:
-        n_known, factors = len(self.amounts), self.report.factors
-        stand_ins = np.arange(n_known, self.likelihood.n_types)
-        per_amount = self.unit * self.levels / self.level
-        per_weight = super()._weights().sum() / self.known / self.report.yields
-        per_share = per_amount * per_weight * self.total / factors[:-1]
-        information = np.zeros((n_known + 1, n_known + 1))
-        information[:-1, :-1] = _marginal(self._amount_information, n_known, stand_ins)
-        information[:-1, :-1] *= np.outer(per_share, per_share)
-        # However little the known types explain, a tenth of the sample is in doubt.
-        error = _UNKNOWN_ERROR * max(self.known, 0.1) * factors[-1] / self.total
-        information[-1, -1] = error**-2
-        return 0 * self.shares, information
-
-    def size_variances(self) -> Array:
-        return np.append(self.report.sizes.errors, 0.0)
-
-    def platform_weight(self) -> float:
-        return 1.0
-
-    def leaks(self) -> Array:
-        return 0 * self.shares
-
-
-def _marginal(information: Array, n_kept: int, refitted: Array) -> Array:
+def marginal_information(information: Array, n_kept: int, refitted: Array) -> Array:
     """The information in the first parameters, if some of the others are unknown too."""
     cross = information[refitted, :n_kept]
     shift = np.linalg.solve(information[np.ix_(refitted, refitted)], cross)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from ..._core.labels import label_array
-from ..._core.messages import listing, warn
+from ..._core.messages import listing, names_mismatch, warn
 from ..._core.types import Array
 from .._inference.plan import Options, Panel, make_panel
 from .._model.atlas import Atlas
@@ -48,6 +48,9 @@ def is_numbered(names: list) -> bool:
 
 def check_positions(table: Expression, genes: Array | None, n_columns: int) -> None:
     """Check that a table's columns can be taken for those seen in fit, one for one."""
+    if genes is not None and table.genes is not None and not np.array_equal(genes, table.genes):
+        mismatch = names_mismatch(list(map(str, genes)), list(map(str, table.genes)))
+        raise ValueError(f"{mismatch}Set align_genes=True to match genes by name.")
     if table.n_columns != n_columns:
         hint = "Genes are matched by name only if both tables have names and align_genes is True."
         transposed = "X seems to have genes in rows: transpose it (X.T)."
@@ -55,12 +58,7 @@ def check_positions(table: Expression, genes: Array | None, n_columns: int) -> N
             f"X has {table.n_columns} features, but ConvolutionDeconvolver is expecting "
             f"{n_columns} features as input. {transposed if table.n_rows == n_columns else hint}"
         )
-    if table.genes is not None and genes is not None and not np.array_equal(genes, table.genes):
-        raise ValueError(
-            "The feature names should match those that were passed during fit, in the same "
-            "order. Set align_genes=True to match them by name."
-        )
-    ours, theirs = (not (g is None or is_numbered(g.tolist())) for g in (genes, table.genes))
+    ours, theirs = (g is not None and not is_numbered(g.tolist()) for g in (genes, table.genes))
     if theirs and not ours:
         warn(
             "X has feature names, but the reference has none, so genes are paired by position. "

@@ -32,7 +32,7 @@ def with_markers(atlas: Atlas, choice: MarkerChoice, is_exact: bool) -> Atlas:
         if is_exact or atlas.covariances.name != "diagonal":
             choice = "all"
     markers, n_markers = choose_markers(atlas.profiles, atlas.usable, choice)
-    covariances = atlas.signature(markers).covariances
+    covariances = atlas.covariances_on(markers)
     return replace(atlas, markers=markers, covariances=covariances, n_markers=n_markers)
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.types import Array
-from .covariance import Covariances, Diagonal
+from .covariance import Covariances, Diagonal, Full
 from .signature import Signature
+from .sketch import sketch
 from .transport import Aligned
 
 
@@ -58,13 +59,17 @@ class Atlas(Aligned):
         """The positions of the genes that every type has a value for."""
         return np.flatnonzero(np.isfinite(self.profiles.means).all(axis=0))
 
-    def signature(self, genes: Array) -> Signature:
-        """The profiles on some genes. Correlations are known only among the markers."""
-        profiles = self.profiles
-        means, errors = profiles.means.take(genes, 1), profiles.mean_errors.take(genes, 1)
+    def covariances_on(self, genes: Array) -> Covariances:
+        """Correlations are known only among the markers."""
         if np.array_equal(genes, self.markers):
-            return Signature(means, self.covariances, errors)
+            return self.covariances
         if np.isin(genes, self.markers).all():
-            covariances = self.covariances.take(np.searchsorted(self.markers, genes))
-            return Signature(means, covariances, errors)
-        return Signature(means, Diagonal(profiles.variances.take(genes, 1)), errors)
+            return self.covariances.take(np.searchsorted(self.markers, genes))
+        return Diagonal(self.profiles.variances.take(genes, 1))
+
+    def signature(self, genes: Array) -> Signature:
+        """The profiles on some genes."""
+        profiles, covariances = self.profiles, self.covariances_on(genes)
+        means, errors = profiles.means.take(genes, 1), profiles.mean_errors.take(genes, 1)
+        rough = sketch(covariances) if isinstance(covariances, Full) else None
+        return Signature(means, covariances, errors, rough)

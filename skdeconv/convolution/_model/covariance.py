@@ -6,7 +6,7 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -117,21 +117,22 @@ class Full(Aligned):
         return Density(value, pull, self.packed @ excess, excess[self.diagonal], solve)
 
     def take(self, genes: Array) -> "Full":
-        return Full([self._unpack(one)[np.ix_(genes, genes)] for one in self.packed])
+        return Full([matrix[np.ix_(genes, genes)] for matrix in self.matrices()])
 
     def times(self, vector: Array) -> Array:
         uppers = (lapack.dtfttr(self.n_genes, one)[0] for one in self.packed)
         return np.array([blas.dsymv(1.0, upper, vector) for upper in uppers])
 
     def to_array(self) -> Array:
-        return np.array([self._unpack(one) for one in self.packed])
+        return np.array(list(self.matrices()))
+
+    def matrices(self) -> Iterator[Array]:
+        for packed in self.packed:
+            upper = np.triu(lapack.dtfttr(self.n_genes, packed)[0])
+            yield upper + np.triu(upper, 1).T
 
     def _solve(self, factor: Array, rows: Array) -> Array:
         return lapack.dpftrs(self.n_genes, factor, rows.T)[0].T
-
-    def _unpack(self, packed: Array) -> Array:
-        upper = np.triu(lapack.dtfttr(self.n_genes, packed)[0])
-        return upper + np.triu(upper, 1).T
 
 
 Covariances = Diagonal | LowRank | Full

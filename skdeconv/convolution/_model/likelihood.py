@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg.blas import dasum
@@ -48,6 +50,14 @@ class Likelihood(ABC):
         """The noise parameters, by name."""
         return dict(zip(self.noise_names, x[self.n_types :].tolist(), strict=True))
 
+    def rehearsal(self) -> Self | None:
+        """The same likelihood on the sketch of its covariances, if they have one."""
+        if (sketch := self.signature.sketch) is None:
+            return None
+        twin = copy(self)
+        twin.signature = replace(self.signature, covariances=sketch, sketch=None)
+        return twin
+
     @abstractmethod
     def evaluate(self, x: Array) -> Point:
         """The value and its gradient. The value is not finite where there is no density."""
@@ -84,6 +94,11 @@ class ExactLikelihood(Likelihood):
         gradient = 2 * x * density.by_weight - means @ density.pull
         misfit = residual @ density.pull / self.n_genes
         return Point(x, density.value, gradient, mean, misfit, density.pull, density.solve)
+
+    def attraction(self, point: Point) -> Array:
+        """For an amount at zero, how far its own covariance bends the value downward."""
+        extra, residual = np.zeros(self.n_genes), self.y - point.mean
+        return -2 * self.signature.covariances.density(point.x**2, extra, residual).by_weight
 
     def information(self, point: Point) -> Array:
         """Fisher's, with the variances' share taken as if the genes were independent."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._core.compiled import kernel
 from ..._core.types import Array
+from ...plnpca._model.elementary import log1p
 from .covariance import Diagonal, diagonal_density, sum_of_logs
 from .likelihood import Likelihood, Point
 from .signature import ERROR, MEAN, SIZE, VARIANCE, Signature, add_amount_slopes, mix_layers
@@ -100,27 +101,31 @@ def _warp(x: Array, layers: Array, y: Array, least_variance: float) -> tuple:
     platform, spread, counting, tails = x[n_types:]
     bias, heaviness = math.sqrt(platform), math.sqrt(tails)
     mixed, steps = mix_layers(layers, x), np.empty((6, n_genes))
+    means, sizes, variances, errors = mixed[MEAN], mixed[SIZE], mixed[VARIANCE], mixed[ERROR]
     extra, residual, jacobian = np.empty(n_genes), np.empty(n_genes), np.empty(n_genes)
+    # Each loop writes to few arrays, or the compiler would not vectorise it.
+    additive, sd_at_mean, sd_at_y = steps[0], steps[1], steps[2]
+    z, stretch, score = steps[3], steps[4], steps[5]
     for g in range(n_genes):
-        mean, size, variance, error = mixed[:, g]
-        technical = error + SPREAD_PER_PLATFORM * platform * variance + counting * size
-        additive = technical + least_variance + spread * variance
-        sd_at_mean = math.sqrt(additive + platform * mean**2)
-        sd_at_y = math.sqrt(additive + platform * y[g] ** 2)
-
+        technical = errors[g] + SPREAD_PER_PLATFORM * platform * variances[g] + counting * sizes[g]
+        extra[g] = technical + least_variance + platform * means[g] ** 2
+        additive[g] = technical + least_variance + spread * variances[g]
+    for g in range(n_genes):
+        sd_at_mean[g] = math.sqrt(additive[g] + platform * means[g] ** 2)
+        sd_at_y[g] = math.sqrt(additive[g] + platform * y[g] ** 2)
+    for g in range(n_genes):
         # A difference of two asinh, in one logarithm. It is linear where the additive noise
         # dominates, and logarithmic where the bias does.
-        above, below = sd_at_y + bias * abs(y[g]), sd_at_mean + bias * abs(mean)
-        above = above if y[g] >= 0 else additive / above
-        below = below if mean >= 0 else additive / below
-        z = math.log(above / below) / bias
-        stretch = math.sqrt(1 + tails * z**2)
-        score = math.copysign(math.log(stretch + heaviness * abs(z)), z) / heaviness
-
-        extra[g], residual[g] = technical + least_variance + platform * mean**2, sd_at_mean * score
-        jacobian[g] = sd_at_y * stretch / sd_at_mean
-        for k, step in enumerate((additive, sd_at_mean, sd_at_y, z, stretch, score)):
-            steps[k, g] = step
+        above, below = sd_at_y[g] + bias * abs(y[g]), sd_at_mean[g] + bias * abs(means[g])
+        above = above if y[g] >= 0 else additive[g] / above
+        below = below if means[g] >= 0 else additive[g] / below
+        z[g] = math.copysign(log1p(abs(above - below) / min(above, below)), above - below) / bias
+    for g in range(n_genes):
+        stretch[g] = math.sqrt(1 + tails * z[g] ** 2)
+        score[g] = math.copysign(log1p(stretch[g] - 1 + heaviness * abs(z[g])), z[g]) / heaviness
+    for g in range(n_genes):
+        residual[g] = sd_at_mean[g] * score[g]
+        jacobian[g] = sd_at_y[g] * stretch[g] / sd_at_mean[g]
     value = sum_of_logs(jacobian) + spread_prior(spread, n_types)[0]
     return value, mixed, steps, spread * x[:n_types] ** 2, extra, residual
 

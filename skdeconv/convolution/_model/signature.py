@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.compiled import kernel
 from ..._core.types import Array
-from .covariance import Covariances
+from .covariance import Covariances, LowRank
 from .transport import Aligned
 
 # A mixture's layers: its mean, the size of that mean, its variance and its estimate's variance.
@@ -22,6 +22,7 @@ class Signature(Aligned):
     means: Array
     covariances: Covariances
     mean_errors: Array  # the variances of the means, as estimates
+    sketch: LowRank | None = None  # a quick approximation of full covariances
 
     @cached_property
     def layers(self) -> Array:
@@ -39,7 +40,8 @@ class Signature(Aligned):
         if len(genes) == self.means.shape[1]:
             return self
         means, errors = self.means.take(genes, axis=1), self.mean_errors.take(genes, axis=1)
-        return Signature(means, self.covariances.take(genes), errors)
+        sketch = self.sketch and self.sketch.take(genes)
+        return Signature(means, self.covariances.take(genes), errors, sketch)
 
 
 @kernel

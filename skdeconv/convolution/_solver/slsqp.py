@@ -1,4 +1,4 @@
-"""Maximises one sample's likelihood with NLopt's SLSQP, which reaches exact zeros."""
+"""Descends to a local optimum with NLopt's SLSQP, which reaches exact zeros."""
 
 import math
 from typing import NamedTuple
@@ -9,20 +9,18 @@ from scipy.linalg import lapack
 from ..._core.compiled import kernel
 from ..._core.optimize import minimize
 from ..._core.types import Array
-from .._model.likelihood import ExactLikelihood, Likelihood, Point
+from .._model.likelihood import Likelihood, Point
 from .._model.nnls import nonnegative_minimum
-from .start import start_from
 
 # SLSQP's own picture of the curvature goes stale, so it is renewed this often.
 _EVALS_PER_ROUND = 20
-_START_STEPS = 3
 # Keeps the proportions defined where no mixture resembles the sample.
 _LEAST_TOTAL = 1e-4
-# With this many genes a type, the means can pin the amounts down and so rule out rival optima.
-_GENES_PER_TYPE = 5
 # In standard errors, the unit of the whitened coordinates: how near a bound counts as on it, and
 # the range of the tolerance. Rounding hides a gain much below the finer end.
 _TOUCHING, _FINEST, _COARSEST = 1e-7, 2e-6, 0.05
+# A run that can gain nothing this near the optimum was stopped by rounding.
+_STALLED = 1e-4
 
 
 class Stopping(NamedTuple):
@@ -39,36 +37,6 @@ class Optimum(NamedTuple):
     converged: bool
 
 
-def solve(likelihood: Likelihood, stopping: Stopping) -> Optimum:
-    """Find the best optimum, from several starts where the likelihood may have several."""
-    centre = np.array([1 / likelihood.n_types] * likelihood.n_types)
-    best = descend(likelihood, start_from(likelihood, centre, _START_STEPS), stopping)
-    if best.converged and _is_sharp(likelihood, best.point):
-        return best
-    near_vertices = 0.98 * np.eye(likelihood.n_types) + 0.02 * centre
-    for amounts in (centre, *near_vertices):
-        found = descend(likelihood, start_from(likelihood, amounts, 0), stopping)
-        # Between two that tie up to rounding, prefer one that converged, and then the earlier.
-        margin = 1e-6 if found.converged and not best.converged else -1e-6
-        if found.point.value < best.point.value + margin:
-            best = found
-    return best
-
-
-def _is_sharp(likelihood: Likelihood, point: Point) -> bool:
-    """Whether the means fit and pin the amounts down.
-
-    Rival optima come from the covariance's dependence on the amounts, and need either slack in
-    the means or a misfit that a larger variance could excuse.
-    """
-    if likelihood.n_genes <= _GENES_PER_TYPE * likelihood.n_types:
-        return False
-    if not isinstance(likelihood, ExactLikelihood):  # fitted noise absorbs the misfit
-        return True
-    fits = point.misfit < 1 + 4 * math.sqrt(2 / likelihood.n_genes)
-    return fits and _Round(likelihood, point, _held_rows(likelihood, None)).largest_error < 0.03
-
-
 def descend(
     likelihood: Likelihood, start: Array, stopping: Stopping, held: Array | None = None
 ) -> Optimum:
@@ -78,7 +46,7 @@ def descend(
         this_round = _Round(likelihood, point, held)
         converged = this_round.run(stopping.tol, stopping.max_evals - n_evals)
         if converged or this_round.best is point:
-            return Optimum(this_round.best, converged)
+            return Optimum(this_round.best, converged or this_round.best_residual < _STALLED)
         point, n_evals = this_round.best, n_evals + this_round.n_evals
     return Optimum(point, False)
 
@@ -91,6 +59,11 @@ def ridged_information(likelihood: Likelihood, point: Point) -> Array:
         information, point.x, point.gradient, dispersion, likelihood.n_types, likelihood.n_genes
     )
     return information
+
+
+def variances(likelihood: Likelihood, point: Point) -> Array:
+    """Of the parameters' estimates, by the information at ``point`` and without their bounds."""
+    return (_Round(likelihood, point, _held_rows(likelihood, None)).basis ** 2).sum(axis=1)
 
 
 def _held_rows(likelihood: Likelihood, held: Array | None) -> Array | None:
@@ -116,7 +89,7 @@ class _Round:
             self.basis = whitener @ free
         self.origin = np.zeros(self.basis.shape[1])
         self.latest_key, self.n_evals = self.origin.tobytes(), 0
-        self.normals, self.slack, self.snap, self.largest_error = _whiten_bounds(
+        self.normals, self.slack, self.snap = _whiten_bounds(
             start.x, likelihood.lower, likelihood.upper, whitener, self.basis, likelihood.n_types
         )
 
@@ -156,7 +129,7 @@ class _Round:
         return point.value / self.dispersion, gradient
 
     def _is_converged(self, u: Array, gradient: Array) -> bool:
-        self.best = self.latest
+        self.best, self.best_residual = self.latest, self.residual
         return self.residual < _FINEST or (self.residual < _COARSEST and self.step < self.tol)
 
 
@@ -186,8 +159,7 @@ def _whiten_bounds(
 ) -> tuple:
     """The bounds that ``basis`` can reach, as unit normals and their distances.
 
-    Also how near its bound each parameter is put on it, and the largest standard error of an
-    amount, as a share of their sum.
+    Also how near its bound each parameter is put on it.
     """
     size, n_free = basis.shape
     normals, slack = np.zeros((2 * size + 1, n_free)), np.zeros(2 * size + 1)
@@ -195,7 +167,7 @@ def _whiten_bounds(
     for i in range(size):
         error, length = _length(whitener[i]), _length(basis[i])
         snap[i] = 0.01 * _TOUCHING * error
-        largest = max(largest, (i < n_types) * length / total)
+        largest = max(largest, (i < n_types) * length)
         for sign, room in ((-1.0, x[i] - lower[i]), (1.0, upper[i] - x[i])):
             if room < np.inf and length > 1e-9 * error:
                 for k in range(n_free):
@@ -206,11 +178,11 @@ def _whiten_bounds(
         for k in range(n_free):
             normals[n_bounds, k] -= basis[j, k]
     length = _length(normals[n_bounds])
-    if length > 1e-9 * largest * total:
+    if length > 1e-9 * largest:
         for k in range(n_free):
             normals[n_bounds, k] /= length
         slack[n_bounds], n_bounds = max(total - _LEAST_TOTAL, 0.0) / length, n_bounds + 1
-    return normals[:n_bounds], slack[:n_bounds], snap, largest
+    return normals[:n_bounds], slack[:n_bounds], snap
 
 
 @kernel

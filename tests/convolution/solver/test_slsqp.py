@@ -16,7 +16,8 @@ from skdeconv.convolution._model.covariance import Diagonal
 from skdeconv.convolution._model.likelihood import ExactLikelihood
 from skdeconv.convolution._model.platform import PlatformLikelihood
 from skdeconv.convolution._model.signature import Signature
-from skdeconv.convolution._solver.slsqp import Stopping, solve
+from skdeconv.convolution._solver.search import solve
+from skdeconv.convolution._solver.slsqp import Stopping
 from skdeconv.datasets import make_convolution
 
 

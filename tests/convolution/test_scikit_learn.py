@@ -1,4 +1,3 @@
-import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,7 +73,9 @@ def test_the_global_setting_gives_polars_frames(study):
 
 
 def as_anndata(frame, obs):
-    adata = anndata.AnnData(np.log1p(frame).rename(index=str), obs=obs.rename(index=str))
+    adata = pytest.importorskip("anndata").AnnData(
+        np.log1p(frame).rename(index=str), obs=obs.rename(index=str)
+    )
     adata.layers["counts"] = sparse.csr_matrix(frame.to_numpy())
     return adata
 

@@ -10,10 +10,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Sums may be reordered and fused, which lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
+    # Inlined, a kernel rounds alike whether it was just compiled or read from the cache.
+    "forceinline": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
 }
-_INLINED_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+_INLINED_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:

@@ -47,7 +47,7 @@ from ._model.parameters import CountModel
 from ._model.process import Timeline
 from ._outputs import filled_table, fit_indicator, for_set_output, with_indicators
 from ._solver.fitting import fit_rank
-from ._solver.rounds import Fit, Stopping
+from ._solver.rounds import Fit, StoppingRule
 from ._solver.row_posteriors import solve_rows
 from .rank import rank_curve
 
@@ -539,7 +539,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         model = self._model()
         # Without priors the ELBO has long flat ridges, and the rounds are cheap.
         share = self.tol if model.bayesian else self.tol / 100
-        stopping = Stopping(ftol_rel=share, max_rounds=self.max_iter)
+        stopping = StoppingRule(ftol_rel=share, max_rounds=self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
             return fit_rank(table, model, self.q, stopping, bar.update)
 
@@ -621,7 +621,10 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return layout, table
 
     def _open(self, X: Table, obs: list[Any]) -> FilledLines:
-        advice = "If the column holds labels, name it in `covariates`."
+        advice = (
+            "If the column names the rows, make it the index or drop it. If it describes them, "
+            "name it in `covariates`."
+        )
         reader = TableReader(X, layer=self.layer, obs=obs, advice=advice)
         return FilledLines.find(reader, bool(named_columns(self.covariates, self.cell_covariates)))
 

@@ -24,7 +24,7 @@ from ._model.linalg import diagonals
 from ._model.parameters import CountModel, Parameters
 from ._model.rows import Rows
 from ._solver.fitting import start_fit
-from ._solver.rounds import Fit, Stopping, maximize
+from ._solver.rounds import Fit, StoppingRule, maximize
 from ._solver.row_posteriors import solve_rows
 from ._solver.start import initial_parameters
 
@@ -191,7 +191,7 @@ def miss_plnpca(
     )
 
 
-def _read_config(config: Mapping[str, Any]) -> Stopping:
+def _read_config(config: Mapping[str, Any]) -> StoppingRule:
     if unknown := sorted(config.keys() - _DEFAULT_CONFIG.keys()):
         raise ValueError(f"config has no setting {unknown}. It takes {list(_DEFAULT_CONFIG)}.")
     values: dict[str, Any] = {**_DEFAULT_CONFIG, **config}
@@ -200,7 +200,7 @@ def _read_config(config: Mapping[str, Any]) -> Stopping:
         raise ValueError(f"algorithm must be one of {_ALGORITHMS}, not {values['algorithm']!r}.")
     check_parameters(_CONFIG_CONSTRAINTS, values, "config")
     values["algorithm"] = algorithm
-    return Stopping(**values)
+    return StoppingRule(**values)
 
 
 def _read_table(Y: Table, X: ArrayLike, O: ArrayLike | None, w: ArrayLike | None) -> CountTable:

@@ -18,7 +18,10 @@ from .._model.predictor import Predictor
 from .._model.rows import Rows
 from .._solver.row_posteriors import solve_block
 
-_OVERSHOOT = 10
+# Times the table's largest rate. A model that misfits, as Poisson does on flocks, can push its
+# soft ceilings far up.
+_HARD_CEILING = 4
+_OVERSHOOT = 10  # the same multiple, from which a model without a ceiling warns
 
 
 class Forecast:
@@ -48,7 +51,11 @@ class Forecast:
     def if_present(self) -> Array:
         """The expected counts, before zero inflation."""
         variance = self.belief.variance.take(self.cells)
-        return self.exposure * mean_rates(self.mean, variance, self.log_ceiling)
+        rates = mean_rates(self.mean, variance, self.log_ceiling)
+        if self.parameters.model.ceiling:
+            largest = np.exp(self.parameters.log_top_rates.max() + self.block.headroom)
+            np.minimum(rates, _HARD_CEILING * largest[self.rows], out=rates)
+        return self.exposure * rates
 
     @cached_property
     def presence_logit(self) -> Array:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.compiled import inlined, kernel
+from ..._core.elementary import exp, log1p
 from ..._core.types import Array
-from .._model.elementary import exp, log1p
 from .._model.families import KNEE, dispersion_at, log_rate, mean_rates
 from .._model.linalg import multiplicity, pack, packed_outer, ridged, row_dots
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS

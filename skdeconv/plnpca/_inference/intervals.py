@@ -9,10 +9,10 @@ from scipy.special import expit, ndtri
 from scipy.stats import qmc
 
 from ..._core.compiled import inlined, kernel
+from ..._core.elementary import exp
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.elementary import exp
 from .._model.families import dispersion_at, log_rate
 from .fills import Forecaster, allocate
 from .gap_law import GapLaw, ceiling_error

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.compiled import inlined, kernel
+from ..._core.elementary import exp, log1p, log_rising_ratio, softplus
 from ..._core.types import Array
 from .block import Block
-from .elementary import exp, log1p, log_rising_ratio, softplus
 from .parameters import Parameters
 
 # Above its ceiling a rate grows as this power of exp(predictor). A flat top could not rank the

@@ -8,7 +8,7 @@ from .._inputs.checks import check_size
 from .._inputs.count_table import CountTable
 from .._model.parameters import CountModel
 from .neighbours import lean_on_neighbours
-from .rounds import Fit, Stopping, maximize
+from .rounds import Fit, StoppingRule, maximize
 from .row_posteriors import solve_rows
 from .start import adapt_to_table, initial_parameters
 
@@ -22,7 +22,7 @@ def fit_rank(
     table: CountTable,
     model: CountModel,
     q: int | Literal["auto"],
-    stopping: Stopping,
+    stopping: StoppingRule,
     on_round: Callable[[], object],
 ) -> Fit:
     """Fit ``q`` factors or, for ``"auto"``, plenty. The learnt prior prunes the idle ones."""
@@ -45,7 +45,7 @@ def fit_rank(
     return result if model.alpha == "auto" else fit(model, result.parameters.q)
 
 
-def start_fit(table: CountTable, model: CountModel, q: int, stopping: Stopping) -> Fit:
+def start_fit(table: CountTable, model: CountModel, q: int, stopping: StoppingRule) -> Fit:
     """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
     pilot, _ = table.sample(_PILOT_ROWS)
     parameters = initial_parameters(pilot, model, q)

@@ -25,7 +25,7 @@ _LEAST_TRUST = 1e-3  # a shorter step that still loses ELBO is lost in rounding
 
 
 @dataclass(frozen=True)
-class Stopping:
+class StoppingRule:
     """When to stop.
 
     A fit has converged once both the gain of its last round and the gain that its gradient still
@@ -52,7 +52,10 @@ class Fit:
 
 
 def maximize(
-    table: CountTable, fit: Fit, stopping: Stopping, on_round: Callable[[], object] = lambda: None
+    table: CountTable,
+    fit: Fit,
+    stopping: StoppingRule,
+    on_round: Callable[[], object] = lambda: None,
 ) -> Fit:
     """Run rounds on ``fit``, in place, until it converges or its budget is spent."""
     constant = table.total(lambda block: block.weights @ fixed_terms(block))
@@ -99,7 +102,7 @@ def _climb(
     table: CountTable,
     fit: Fit,
     curvature: Curvature,
-    stopping: Stopping,
+    stopping: StoppingRule,
     tolerance: float,
     trust: float,
 ) -> tuple[Parameters, Rows]:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ..._core.compiled import inlined
+from .compiled import inlined
 
 _LOG_2 = math.log(2)
 _MANTISSA_BITS = 52

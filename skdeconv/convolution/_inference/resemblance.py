@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ..._core.compiled import kernel
+from ..._core.elementary import log1p
 from ..._core.types import Array
-from ...plnpca._model.elementary import log1p
 
 # Values are compared on a scale that is logarithmic above this share of the median.
 _KNEE = 0.1

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.compiled import kernel
+from ..._core.elementary import log1p
 from ..._core.types import Array
-from ...plnpca._model.elementary import log1p
 from .covariance import Diagonal, diagonal_density, sum_of_logs
 from .likelihood import Likelihood, Point
 from .signature import ERROR, MEAN, SIZE, VARIANCE, Signature, add_amount_slopes, mix_layers

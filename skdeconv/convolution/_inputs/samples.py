@@ -164,7 +164,7 @@ class Samples:
         may_be_negative = are_centred(means).any()
         findings: list[tuple[Any, ...]] = []
         for _, block in self.batches(rows, panel.genes[read], len(rows)):
-            if not findings and is_logged_beside(means, block):
+            if not findings and is_logged_beside(means, block, self.atlas.peak):
                 raise ValueError(LOGGED_REFERENCE)
             is_wrong = are_logged(block, means)
             if (block < 0).any() and not may_be_negative:

@@ -14,6 +14,9 @@ _BASES = np.e, 2, 10
 _LEAST_GENES, _LEAST_FOR_SHAPE = 20, 50
 # Linear expression is steeper than this, and its logarithm is flatter than this share of it.
 _STEEP, _FLATTENED = 1, 0.45
+# Platform bias alone gives no tail this long. Linear references had at least their samples' tail,
+# and the shares below leave room for a microarray's against sequenced samples.
+_LONG_TAIL, _SHORT_TAIL, _SHORT_TAIL_IF_SMALL = 1.0, 1 / 3, 0.5
 # Undoing a logarithm must cut the unexplained share this many times, from at least this much.
 _BETTER_FIT, _POOR_FIT = 3, 0.005
 # The logarithms of a whole transcriptome lean to the right. Simulated flat profiles do not.
@@ -74,13 +77,20 @@ def _is_logged(y: Array, means: Array) -> bool:
     return as_given > _POOR_FIT and undone < as_given / _BETTER_FIT
 
 
-def is_logged_beside(means: Array, rows: Array) -> bool:
-    """Whether a reference's means are far flatter than the typical sample, which is linear."""
-    if means.shape[1] < _LEAST_FOR_SHAPE or (steepest := _steepness(means).max()) > _STEEP:
+def is_logged_beside(means: Array, rows: Array, peak: float) -> bool:
+    """Whether a reference's means are far flatter than the typical sample, which is linear.
+
+    A mixture's top genes cannot stand out much more than those of its steepest type. ``peak`` is
+    the reference's largest mean: where it is a logarithm's, less evidence will do.
+    """
+    if means.shape[1] < _LEAST_FOR_SHAPE or means.min() < 0:
         return False
-    steepness = _steepness(np.nan_to_num(rows))
-    steepness = steepness[np.isfinite(steepness)]
-    return len(steepness) > 0 and np.median(steepness) > max(_STEEP, steepest / _FLATTENED)
+    tails = _tail(np.nan_to_num(rows))
+    if not np.isfinite(tails).any():
+        return False
+    typical = np.median(tails[np.isfinite(tails)])
+    share = _SHORT_TAIL_IF_SMALL if _LEAST_PEAK < peak < _MOST_PEAK else _SHORT_TAIL
+    return bool(typical > _LONG_TAIL and _tail(means).max() < share * typical)
 
 
 def are_logged_counts(rows: Array) -> bool:
@@ -122,13 +132,23 @@ def is_logged_reference(means: Array, variances: Array | None) -> bool:
     is_flat = is_flat and means.shape[1] > _TRANSCRIPTOME and skew(means.ravel()) > _LEANING
     if variances is None:
         return is_flat
-    order = np.argsort(means[expressed])
+    # At a fixed depth, a gene that is much of a small panel's total has less room to vary.
+    room = 1 - means / np.abs(means).sum(axis=1, keepdims=True)
+    variances, order = variances / np.maximum(room, 1e-9), np.argsort(means[expressed])
     levels, ratios = means[expressed][order], (variances[expressed] / means[expressed])[order]
     n_strong = max(len(order) // 200, 5)
     faint, strong = np.median(ratios[: len(order) // 2 + 1]), np.median(ratios[-n_strong:])
     # ``faint`` is about the value of one count, of which a logarithm never reaches many.
     is_small = np.median(levels[-n_strong:]) < _MOST_PEAK * faint
     return bool(strong < faint / 2 and (is_small or is_flat))
+
+
+def _tail(values: Array) -> Array:
+    """The log ratio of the 99th to the 90th percentile, which a few globins cannot move."""
+    size = values.shape[-1]
+    ordered = np.sort(values, axis=-1)
+    top, edge = ordered[..., -max(size // 100, 5)], ordered[..., 9 * size // 10]
+    return np.log(np.divide(top, edge, out=np.full_like(top, np.inf), where=edge > 0))
 
 
 def _steepness(values: Array) -> Array:

@@ -107,3 +107,24 @@ def test_flat_linear_references_are_accepted(poisson):
     cells = random.poisson(means[types]) if poisson else random.normal(means[types])
     found = fit(cells, types).predict([[0.2, 0.3, 0.5] @ means])
     assert_allclose(found, [[0.2, 0.3, 0.5]], atol=0.06)
+
+
+@pytest.mark.parametrize("n_genes", [300, 2000])
+@pytest.mark.parametrize("total", [1e4, 1e6])
+def test_a_logged_signature_is_refused_and_a_linear_one_is_not(n_genes, total):
+    blood = load_pbmc(as_frame=True)
+    means = blood.cells.groupby(blood.labels).mean()
+    linear = total * means.div(means.sum(axis=1), axis=0)
+    genes = np.log1p(linear).var().nlargest(n_genes).index
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        ConvolutionDeconvolver(Reference(np.log1p(linear[genes]))).fit().predict(blood.bulk)
+    small = linear[genes] * 15 / linear[genes].max(axis=None)  # a logarithm's range
+    assert np.isfinite(ConvolutionDeconvolver(Reference(small)).fit().predict(blood.bulk)).all()
+
+
+def test_a_small_panel_that_a_few_genes_dominate_is_not_taken_for_logs():
+    random, types = np.random.default_rng(0), np.arange(600) % 3
+    rates = random.lognormal(-3, 0.5, (3, 40))
+    rates[[0, 0, 1, 1, 2, 2], range(6)] = [20, 3, 20, 3, 20, 3]
+    model = fit(random.poisson(rates[types]), types)
+    assert_allclose(model.predict([[0.2, 0.3, 0.5] @ rates]), [[0.2, 0.3, 0.5]], atol=0.03)

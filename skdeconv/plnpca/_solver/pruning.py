@@ -10,20 +10,29 @@ from .._model.parameters import Parameters
 from .._model.rows import Rows
 from .rotation import change_frame
 
-# A factor is live if the rows' means account for more than this share of its unit variance.
-_LIVE_SHARE = 0.05
+_LEAST_SHARE = 0.05  # a weaker factor changes no fill to speak of, however many rows prove it
 
 
 def prune(
     table: CountTable, parameters: Parameters, rows: Rows, n_spare: int
 ) -> tuple[Parameters, Rows]:
     """Keep the live factors and the ``n_spare`` next. One factor always stays."""
-    second_moment = rows.mean.T @ (table.weights[:, None] * rows.mean) / table.weights.sum()
-    shares, axes = np.linalg.eigh(second_moment)
-    q = max(int((shares > _LIVE_SHARE).sum()) + n_spare, 1)
+    n = table.weights.sum()
+    shares, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean) / n)
+    q = max(int(_is_live(shares, n).sum()) + n_spare, 1)
     if q >= parameters.q:
         return parameters, rows
     return _keep(table, parameters, rows, axes[:, ::-1], q)
+
+
+def _is_live(shares: Array, n: float) -> Array:
+    """Whether factors add more to the rows' likelihood than BIC charges for their prior.
+
+    ``shares`` are the parts of their unit variances that the rows' means account for. The prior
+    has two parameters for each: the mean and the spread of its loadings.
+    """
+    signal = shares / np.maximum(1 - shares, np.finfo(float).eps)
+    return (shares > _LEAST_SHARE) & (n * (signal - np.log1p(signal)) / 2 > np.log(n))
 
 
 def _keep(

@@ -42,29 +42,32 @@ class CellTerms(NamedTuple):
 def cell_terms(block: Block, mean: Array, variance: Array, parameters: Parameters) -> CellTerms:
     # One allocation, which the allocator hands back for the next block. Separate arrays come as
     # fresh pages each time, and faulting those in took longer than the arithmetic.
-    terms = CellTerms(*np.empty((len(CellTerms._fields), *mean.shape)))
-    model = parameters.model
+    space, model = np.empty((len(CellTerms._fields), *mean.shape)), parameters.model
+    # The kernels run along all cells at once, as the rows of a narrow table would not vectorise.
+    flat = CellTerms(*space.reshape(len(space), -1))
+    cells = block.counts.ravel(), block.effort.ravel(), mean.ravel(), variance.ravel()
     if model.dispersion or model.ceiling:
-        ceiling = parameters.log_ceilings, block.headroom, parameters.ceiling_variance
+        of_columns = np.empty((3, *mean.shape))
+        np.add(parameters.log_ceilings, block.headroom[:, None], out=of_columns[0])
+        of_columns[1], of_columns[2] = parameters.ceiling_variance, parameters.log_dispersions
         falling = parameters.noise_slope if model.falling_noise else None
-        noise = parameters.log_dispersions, falling, parameters.log_typical_rate
-        _negative_binomial(block.counts, block.effort, mean, variance, *ceiling, *noise, terms)
+        noise = falling, parameters.log_typical_rate
+        _negative_binomial(*cells, *of_columns.reshape(3, -1), *noise, flat)
     else:
-        _poisson(block.counts, block.effort, mean, variance, terms)
+        _poisson(*cells, flat)
     if model.zero_inflation:
-        _inflate_zeros(block.counts, presence_logit(block, parameters), terms)
-    return terms
+        _inflate_zeros(cells[0], presence_logit(block, parameters).ravel(), flat)
+    return CellTerms(*space)
 
 
 @kernel
 def _poisson(counts: Array, effort: Array, mean: Array, variance: Array, out: CellTerms) -> None:
     """Without a ceiling or a dispersion, the expectation has a closed form."""
-    for i in range(counts.shape[0]):
-        for j in range(counts.shape[1]):
-            expected = effort[i, j] * exp(min(mean[i, j] + variance[i, j] / 2, _MAX_LOG_RATE))
-            out.value[i, j] = counts[i, j] * mean[i, j] - expected
-            out.slope[i, j] = counts[i, j] - expected
-            out.curvature[i, j] = out.information[i, j] = expected
+    for i in range(len(counts)):
+        expected = effort[i] * exp(min(mean[i] + variance[i] / 2, _MAX_LOG_RATE))
+        out.value[i] = counts[i] * mean[i] - expected
+        out.slope[i] = counts[i] - expected
+        out.curvature[i] = out.information[i] = expected
 
 
 @inlined
@@ -123,7 +126,6 @@ def _negative_binomial(
     mean: Array,
     variance: Array,
     log_ceiling: Array,
-    headroom: Array,
     ceiling_variance: Array,
     log_dispersion: Array,
     falling_noise: float | None,
@@ -132,67 +134,64 @@ def _negative_binomial(
 ) -> None:
     """Numba compiles this apart for a ``falling_noise`` of None, where the nodes share their r."""
     noise_slope = 0.0 if falling_noise is None else falling_noise
-    for i in range(counts.shape[0]):
-        lift = headroom[i]
-        for j in range(counts.shape[1]):
-            count, work, top = counts[i, j], effort[i, j], log_ceiling[j] + lift
-            reach = np.sqrt(3 * max(variance[i, j], _MIN_VARIANCE))
-            level0, elasticity0 = log_rate(mean[i, j] - reach, top)
-            level, elasticity = log_rate(mean[i, j], top)
-            level2, elasticity2 = log_rate(mean[i, j] + reach, top)
-            gammas = _dispersion_terms(count, level, log_dispersion[j], noise_slope, typical)
-            gammas0 = gammas2 = gammas
-            if falling_noise is not None:
-                gammas0 = _dispersion_terms(count, level0, log_dispersion[j], noise_slope, typical)
-                gammas2 = _dispersion_terms(count, level2, log_dispersion[j], noise_slope, typical)
-            value0, in_level0, in_r0, _ = _node(count, work, level0, gammas0, noise_slope)
-            value, in_level, in_r, information = _node(count, work, level, gammas, noise_slope)
-            value2, in_level2, in_r2, _ = _node(count, work, level2, gammas2, noise_slope)
-            slope0, slope2 = in_level0 * elasticity0, in_level2 * elasticity2
+    for i in range(len(counts)):
+        count, work, top = counts[i], effort[i], log_ceiling[i]
+        reach = np.sqrt(3 * max(variance[i], _MIN_VARIANCE))
+        level0, elasticity0 = log_rate(mean[i] - reach, top)
+        level, elasticity = log_rate(mean[i], top)
+        level2, elasticity2 = log_rate(mean[i] + reach, top)
+        gammas = _dispersion_terms(count, level, log_dispersion[i], noise_slope, typical)
+        gammas0 = gammas2 = gammas
+        if falling_noise is not None:
+            gammas0 = _dispersion_terms(count, level0, log_dispersion[i], noise_slope, typical)
+            gammas2 = _dispersion_terms(count, level2, log_dispersion[i], noise_slope, typical)
+        value0, in_level0, in_r0, _ = _node(count, work, level0, gammas0, noise_slope)
+        value, in_level, in_r, information = _node(count, work, level, gammas, noise_slope)
+        value2, in_level2, in_r2, _ = _node(count, work, level2, gammas2, noise_slope)
+        slope0, slope2 = in_level0 * elasticity0, in_level2 * elasticity2
 
-            # An uncertain ceiling costs half its variance times the cell's information on it.
-            # Otherwise it would sink to fit the noise of its column's largest count. It is charged
-            # at the middle node, whose weight is 2/3.
-            charge = ceiling_variance[j] / 2 * information * (1 - elasticity) ** 2
-            gamma_share = information / gammas[0]
-            in_r -= 1.5 * charge * gamma_share
-            in_level -= 1.5 * charge * (1 - (1 - noise_slope) * gamma_share)
-            bend = charge * 2 * KNEE * (elasticity - _TAIL_POWER) / (1 - _TAIL_POWER)
-            slope = _average(slope0, in_level * elasticity, slope2) - bend
+        # An uncertain ceiling costs half its variance times the cell's information on it.
+        # Otherwise it would sink to fit the noise of its column's largest count. It is charged
+        # at the middle node, whose weight is 2/3.
+        charge = ceiling_variance[i] / 2 * information * (1 - elasticity) ** 2
+        gamma_share = information / gammas[0]
+        in_r -= 1.5 * charge * gamma_share
+        in_level -= 1.5 * charge * (1 - (1 - noise_slope) * gamma_share)
+        bend = charge * 2 * KNEE * (elasticity - _TAIL_POWER) / (1 - _TAIL_POWER)
+        slope = _average(slope0, in_level * elasticity, slope2) - bend
 
-            out.value[i, j] = _average(value0, value, value2) - charge
-            out.slope[i, j] = slope
-            out.curvature[i, j] = (slope0 - slope2) / (2 * reach)
-            out.information[i, j] = information
-            out.elasticity[i, j] = elasticity
-            out.dispersion_score[i, j] = _average(in_r0, in_r, in_r2)
-            out.gamma_share[i, j] = gamma_share
-            out.ceiling_score[i, j] = _average(in_level0, in_level, in_level2) - slope
-            if falling_noise is not None:
-                out.noise_score[i, j] = _average(
-                    in_r0 * (level0 - typical), in_r * (level - typical), in_r2 * (level2 - typical)
-                )
+        out.value[i] = _average(value0, value, value2) - charge
+        out.slope[i] = slope
+        out.curvature[i] = (slope0 - slope2) / (2 * reach)
+        out.information[i] = information
+        out.elasticity[i] = elasticity
+        out.dispersion_score[i] = _average(in_r0, in_r, in_r2)
+        out.gamma_share[i] = gamma_share
+        out.ceiling_score[i] = _average(in_level0, in_level, in_level2) - slope
+        if falling_noise is not None:
+            out.noise_score[i] = _average(
+                in_r0 * (level0 - typical), in_r * (level - typical), in_r2 * (level2 - typical)
+            )
 
 
 @kernel
 def _inflate_zeros(counts: Array, logit: Array, out: CellTerms) -> None:
     """Let each zero be an absence, with its posterior probability of that maximised out."""
-    for i in range(counts.shape[0]):
-        for j in range(counts.shape[1]):
-            joint = out.value[i, j] + logit[i, j]
-            value, present = softplus(joint)
-            if counts[i, j] > 0:
-                value, present = joint, 1.0
-            normaliser, presence = softplus(logit[i, j])
-            out.value[i, j] = value - normaliser
-            out.presence_score[i, j] = present - presence
-            out.slope[i, j] *= present
-            out.curvature[i, j] *= present
-            out.information[i, j] *= present
-            out.dispersion_score[i, j] *= present
-            out.noise_score[i, j] *= present
-            out.gamma_share[i, j] *= present
-            out.ceiling_score[i, j] *= present
+    for i in range(len(counts)):
+        joint = out.value[i] + logit[i]
+        value, present = softplus(joint)
+        if counts[i] > 0:
+            value, present = joint, 1.0
+        normaliser, presence = softplus(logit[i])
+        out.value[i] = value - normaliser
+        out.presence_score[i] = present - presence
+        out.slope[i] *= present
+        out.curvature[i] *= present
+        out.information[i] *= present
+        out.dispersion_score[i] *= present
+        out.noise_score[i] *= present
+        out.gamma_share[i] *= present
+        out.ceiling_score[i] *= present
 
 
 @kernel

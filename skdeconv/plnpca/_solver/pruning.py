@@ -14,25 +14,29 @@ _LEAST_SHARE = 0.05  # a weaker factor changes no fill to speak of, however many
 
 
 def prune(
-    table: CountTable, parameters: Parameters, rows: Rows, n_spare: int
+    table: CountTable, parameters: Parameters, rows: Rows, closing: bool
 ) -> tuple[Parameters, Rows]:
-    """Keep the live factors and the ``n_spare`` next. One factor always stays."""
+    """Drop the factors that have died and, in a ``closing`` fit, those too weak to prove.
+
+    One factor always stays.
+    """
     n = table.weights.sum()
     shares, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean) / n)
-    q = max(int(_is_live(shares, n).sum()) + n_spare, 1)
+    kept = (shares > _LEAST_SHARE) & (_is_proven(shares, n) | (not closing))
+    q = max(int(kept.sum()), 1)
     if q >= parameters.q:
         return parameters, rows
     return _keep(table, parameters, rows, axes[:, ::-1], q)
 
 
-def _is_live(shares: Array, n: float) -> Array:
+def _is_proven(shares: Array, n: float) -> Array:
     """Whether factors add more to the rows' likelihood than BIC charges for their prior.
 
     ``shares`` are the parts of their unit variances that the rows' means account for. The prior
     has two parameters for each: the mean and the spread of its loadings.
     """
     signal = shares / np.maximum(1 - shares, np.finfo(float).eps)
-    return (shares > _LEAST_SHARE) & (n * (signal - np.log1p(signal)) / 2 > np.log(n))
+    return n * (signal - np.log1p(signal)) / 2 > np.log(n)
 
 
 def _keep(

@@ -20,7 +20,7 @@ from .whitening import Whitening
 _EVALS_PER_ROUND = 5  # more gain little, as the frozen variances go stale
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 _SETTLING_ROUNDS = 3  # before them, the start says more than the data do
-_SPARE_FACTORS = 8  # switched off, and kept until convergence in case the data revive them
+_CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
 _LEAST_TRUST = 1e-3  # a shorter step that still loses ELBO is lost in rounding
 
 
@@ -61,15 +61,16 @@ def maximize(
     constant = table.total(lambda block: block.weights @ fixed_terms(block))
     curvature = measure_curvature(table, fit.parameters, fit.rows)
     elbo, gain, trust = curvature.elbo + constant, 0.0, 1.0
-    prunes = fit.parameters.model.alpha == "auto"
+    prunes, closing = fit.parameters.model.alpha == "auto", False
     while fit.n_evals < stopping.maxeval and len(fit.elbo_path) < stopping.max_rounds:
         tolerance = stopping.ftol_abs + stopping.ftol_rel * abs(elbo)
         enough = _ROUND_SHARE * max(gain, tolerance)
         parameters, rows = _climb(table, fit, curvature, stopping, enough, trust)
         parameters = climbed = realign(table, parameters, rows, curvature.row_roots, tolerance / 10)
         del curvature  # a tall table's is large
+        closing = closing or (len(fit.elbo_path) > 0 and gain < _CLOSING_GAIN * tolerance)
         if prunes and len(fit.elbo_path) + 1 >= _SETTLING_ROUNDS:
-            parameters, rows = prune(table, parameters, rows, _SPARE_FACTORS)
+            parameters, rows = prune(table, parameters, rows, closing)
 
         curvature = measure_curvature(table, parameters, rows, trust)
         reached = curvature.elbo + constant
@@ -87,13 +88,10 @@ def maximize(
         fit.elbo_path.append(elbo)
         on_round()
 
-        fit.converged = bool(comparable and max(abs(gain), fit.promised_gain) <= tolerance)
-        if fit.converged and prunes:
-            fit.parameters, fit.rows = prune(table, parameters, rows, n_spare=0)
-            if fit.parameters is not parameters:
-                curvature = measure_curvature(table, fit.parameters, fit.rows, trust)
-                elbo, fit.converged = curvature.elbo + constant, False
-        if fit.converged or gain == 0:
+        pruned = not prunes or (closing and len(fit.elbo_path) >= _SETTLING_ROUNDS)
+        steady = max(abs(gain), fit.promised_gain) <= tolerance
+        fit.converged = bool(comparable and pruned and steady)
+        if fit.converged or (pruned and gain == 0):
             break
     return fit
 

@@ -45,6 +45,7 @@ from ._inputs.rows import FilledLines
 from ._inputs.suspects import warn_of_empty_columns, warn_of_margins, warn_of_suspects
 from ._model.parameters import CountModel
 from ._model.process import Timeline
+from ._model.rows import Rows
 from ._outputs import filled_table, fit_indicator, for_set_output, with_indicators
 from ._solver.fitting import fit_rank
 from ._solver.rounds import Fit, StoppingRule
@@ -98,7 +99,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         count column that had any in ``fit``.
     layer : str, optional
         The layer of an AnnData that holds the counts. By default they are its ``X``.
-    tol : float, default=1e-4
+    tol : float, default=3e-4
         The fit stops when a round of the solver gains less than this share of the ELBO.
     max_iter : int, default=300
         The most rounds of the solver.
@@ -198,7 +199,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         output: Literal["table", "counts", "latent"] = "table",
         add_indicator: bool = False,
         layer: str | None = None,
-        tol: float = 1e-4,
+        tol: float = 3e-4,
         max_iter: int = 300,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
@@ -224,7 +225,6 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @atomic_fit
     def fit(self, X: Table, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the model from the observed cells.
 
@@ -241,19 +241,30 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         self : PLNPCAImputer
         """
-        layout, table = self._learn_input(X, sample_weight)
-        self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        with single_threaded_blas():
-            self._store(layout, table, self._solve(table))
-        if not self.converged_:
-            warn(
-                f"PLNPCAImputer did not converge in {self.n_iter_} rounds. Raise max_iter or tol, "
-                "or lower q.",
-                ConvergenceWarning,
-            )
+        self._fit(X, sample_weight)
         return self
 
-    @single_threaded_blas()
+    def fit_transform(
+        self, X: Table, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Table:
+        """Learn the model from ``X``, and fill its gaps.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            Counts with their gaps, and the covariate and offset columns.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        ndarray of shape (n, n_features_out)
+            As :meth:`transform`.
+        """
+        return self._transform(X, self._fit(X, sample_weight))
+
     def transform(self, X: Table) -> Table:
         """Fill each gap with its expected count. Everything else comes back as it was.
 
@@ -268,14 +279,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             The columns that ``output`` and ``add_indicator`` ask for. Sparse counts stay sparse,
             and a DataFrame whose text covariates are returned stays a DataFrame.
         """
-        lines, table = self._read(X)
-        if self.output == "latent":
-            result = lines.spread(self._scores(table))
-        else:
-            fills = self._forecaster.fills(table)
-            result = filled_table(lines, self._layout, fills, whole=self.output == "table")
-        result = with_indicators(result, lines.whole, self._layout, self.indicator_)
-        return for_set_output(result, output_library(self), lines.whole.index)
+        return self._transform(X)
 
     @single_threaded_blas()
     def expected_counts(self, X: Table) -> Table:
@@ -525,6 +529,36 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @atomic_fit
+    @single_threaded_blas()
+    def _fit(self, X: Table, sample_weight: ArrayLike | None) -> Rows:
+        """Return the posteriors of the rows that had a part in the fit."""
+        layout, table = self._learn_input(X, sample_weight)
+        self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        fit = self._solve(table)
+        rows = solve_rows(table, fit.parameters)  # afresh, as any later call will find them
+        self._store(layout, table, fit, rows)
+        if not self.converged_:
+            warn(
+                f"PLNPCAImputer did not converge in {self.n_iter_} rounds. Raise max_iter or tol, "
+                "or lower q.",
+                ConvergenceWarning,
+            )
+        return rows
+
+    @single_threaded_blas()
+    def _transform(self, X: Table, rows: Rows | None = None) -> Table:
+        lines, table = self._read(X)
+        if rows and len(rows.mean) < table.shape[0]:
+            rows = None
+        if self.output == "latent":
+            result = lines.spread(self._scores(table, rows))
+        else:
+            fills = self._forecaster.fills(table, rows)
+            result = filled_table(lines, self._layout, fills, whole=self.output == "table")
+        result = with_indicators(result, lines.whole, self._layout, self.indicator_)
+        return for_set_output(result, output_library(self), lines.whole.index)
+
     def _model(self) -> CountModel:
         exact = not self.fit_dispersion and self.alpha == 0
         return CountModel(
@@ -537,14 +571,12 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _solve(self, table: CountTable) -> Fit:
         model = self._model()
-        # Without priors the ELBO has long flat ridges, and the rounds are cheap.
-        share = self.tol if model.bayesian else self.tol / 100
-        stopping = StoppingRule(ftol_rel=share, max_rounds=self.max_iter)
+        stopping = StoppingRule.for_model(model, self.tol, self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
             return fit_rank(table, model, self.q, stopping, bar.update)
 
-    def _store(self, layout: Layout, table: CountTable, fit: Fit) -> None:
-        parameters, rows = fit.parameters, solve_rows(table, fit.parameters)
+    def _store(self, layout: Layout, table: CountTable, fit: Fit, rows: Rows) -> None:
+        parameters = fit.parameters
         self._layout, self._forecaster = layout, Forecaster.learn(table, parameters, rows)
         self._uncertainty = uncertainty = measure_uncertainty(table, parameters, fit.rows)
         self._n_rows = table.weights.sum()
@@ -577,8 +609,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if self.q == "auto":
             self.rank_curve_ = rank_curve(self.explained_variance_ratio_, table.shape[1])
 
-    def _scores(self, table: CountTable) -> Array:
-        return solve_rows(table, self._forecaster.parameters).mean @ self._ordination.projection
+    def _scores(self, table: CountTable, rows: Rows | None = None) -> Array:
+        rows = rows or solve_rows(table, self._forecaster.parameters)
+        return rows.mean @ self._ordination.projection
 
     @single_threaded_blas()
     def _criteria(self, X: Table, sample_weight: ArrayLike | None) -> Criteria:

@@ -17,7 +17,7 @@ from .uncertainty import Uncertainty
 
 _MAX_POISSON_MEAN = 1e18  # NumPy's limit; only a model without a ceiling gets near it
 _VALUES_AT_ONCE = 2**18  # gaps times draws
-_LEAST_DRAWS_AT_ONCE = 16  # fewer would not fill the processor's vectors
+_LEAST_DRAWS_AT_ONCE = 32  # fewer would not fill the processor's vectors
 _STREAMS = {name: n for n, name in enumerate(["parameters", "rows", "counts", "totals", "drift"])}
 
 
@@ -39,7 +39,7 @@ class GapSampler:
 
         def complete(block: Block) -> None:
             law = GapLaw(self.forecaster.of_gaps(block), self.uncertainty)
-            gamma, poisson = self._streams("counts", block)[:2]
+            gamma, poisson = self._stream("counts", block.rows.start).spawn(2)
             for draws, expected, dispersion in self._expected_counts(law, block):
                 intensity = expected.T * gamma.standard_gamma(dispersion.T) / dispersion.T
                 completed = tables[draws, block.rows]
@@ -68,21 +68,22 @@ class GapSampler:
             return block.counts.sum(axis=0), by_column @ gaps.expected, cumulants
 
         observed, filled, cumulants = table.total(sums)
-        drawn = _sum_of_counts(np.random.default_rng([self.seed, _STREAMS["totals"]]), *cumulants)
+        drawn = _sum_of_counts(self._stream("totals"), *cumulants)
         tail = (1 - level) / 2
         bounds = np.quantile(drawn, [tail, 1 - tail], axis=1, method="inverted_cdf")
         return observed[:, None] + np.column_stack([filled, *bounds])
 
-    def _streams(self, purpose: str, block: Block) -> list[np.random.Generator]:
-        return np.random.default_rng([self.seed, _STREAMS[purpose], block.rows.start]).spawn(3)
+    def _stream(self, purpose: str, first_row: int = 0) -> np.random.Generator:
+        """SFC64 is the fastest of NumPy's generators."""
+        return np.random.Generator(np.random.SFC64([self.seed, _STREAMS[purpose], first_row]))
 
     def _expected_counts(self, law: GapLaw, block: Block) -> Iterator[tuple[slice, Array, Array]]:
         """Yield some draws at a time: their numbers, and the gaps' means and dispersions."""
         gaps, parameters = law.gaps, law.gaps.parameters
         slots = parameters.slots(COLUMN_PARTS) | parameters.slots(SHARED_PARTS)
-        of_columns = np.random.default_rng([self.seed, _STREAMS["parameters"]])
-        of_drift = np.random.default_rng([self.seed, _STREAMS["drift"]])
-        of_factors, of_paths, of_presence = self._streams("rows", block)
+        of_columns = self._stream("parameters")
+        of_drift = self._stream("drift")
+        of_factors, of_paths, of_presence = self._stream("rows", block.rows.start).spawn(3)
         cell_design = gaps.block.cell_design[gaps.rows, gaps.columns]
         widest = max(len(gaps.cells), self.uncertainty.own_roots[:, 0].size)
         step = max(_VALUES_AT_ONCE // widest, _LEAST_DRAWS_AT_ONCE)

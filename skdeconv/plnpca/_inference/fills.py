@@ -69,7 +69,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Forecaster:
-    """Solves the rows of any table, and forecasts their cells."""
+    """Forecasts the cells of any table. It solves the rows, unless it is given their posteriors."""
 
     parameters: Parameters
     # For a row with no data, each column's average count in training over the prior's mean. Sites
@@ -104,10 +104,10 @@ class Forecaster:
     def _predictor(self) -> Predictor:
         return Predictor(self.parameters)
 
-    def of_gaps(self, block: Block) -> Forecast:
+    def of_gaps(self, block: Block, rows: Rows | None = None) -> Forecast:
         """The forecast's block holds only the rows that have a gap, and their positions."""
         gappy = block.take(np.flatnonzero(block.gaps.any(axis=1)))
-        return self._forecast(gappy, gappy.gaps)
+        return self._forecast(gappy, gappy.gaps, rows and rows.take(block.rows).take(gappy.rows))
 
     def of_all(self, block: Block, rows: Rows | None = None) -> Forecast:
         return self._forecast(block, np.ones_like(block.gaps), rows and rows.take(block.rows))
@@ -119,11 +119,13 @@ class Forecaster:
             _warn_of_overshoot(forecast)
         return forecast
 
-    def fills(self, table: CountTable) -> Iterator[tuple[Array, Array, Array]]:
+    def fills(
+        self, table: CountTable, rows: Rows | None = None
+    ) -> Iterator[tuple[Array, Array, Array]]:
         """Yield, block by block, the rows and columns of the gaps and their expected counts."""
 
         def fill(block: Block) -> tuple[Array, Array, Array]:
-            gaps = self.of_gaps(block)
+            gaps = self.of_gaps(block, rows)
             return block.rows.start + gaps.block.rows[gaps.rows], gaps.columns, gaps.expected
 
         return table.map(fill)

@@ -8,7 +8,7 @@ from scipy import sparse
 from ..._core.compiled import inlined, kernel
 from ..._core.elementary import exp, log1p
 from ..._core.types import Array
-from .._model.families import KNEE, dispersion_at, log_rate, mean_rates
+from .._model.families import KNEE, dispersion_at, finite_dispersions, log_rate, mean_rates
 from .._model.linalg import multiplicity, pack, packed_outer, ridged, row_dots
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from .drift import net_waves
@@ -78,6 +78,7 @@ class GapLaw:
         ``deviations`` are those of the predictors, and ``errors`` those of the columns' parts.
         """
         gaps, parameters = self.gaps, self.gaps.parameters
+        of_dispersions = errors[:, self._slots["log_dispersion"]].sum(axis=1)
         return _expected_counts(
             deviations,
             gaps.mean,
@@ -85,7 +86,7 @@ class GapLaw:
             gaps.columns,
             gaps.log_ceiling,
             _ceiling_errors(errors[:, self._slots["log_ceiling"]].sum(axis=1)),
-            parameters.log_dispersions[:, None] + errors[:, self._slots["log_dispersion"]].sum(1),
+            finite_dispersions(parameters.log_dispersions[:, None] + of_dispersions),
             parameters.noise_slope,
             parameters.log_typical_rate,
         )
@@ -151,7 +152,7 @@ def _expected_counts(
     columns: Array,
     log_ceiling: Array,
     ceiling_errors: Array,
-    log_dispersions: Array,
+    dispersions: Array,
     noise_slope: float,
     typical: float,
 ) -> tuple[Array, Array]:
@@ -161,5 +162,5 @@ def _expected_counts(
             predictor = mean[gap] + deviations[gap, t]
             level = log_rate(predictor, log_ceiling[gap] + ceiling_errors[j, t])[0]
             expected[gap, t] = scale[gap] * exp(level)
-            dispersion[gap, t] = dispersion_at(level, log_dispersions[j, t], noise_slope, typical)
+            dispersion[gap, t] = dispersion_at(level, dispersions[j, t], noise_slope, typical)
     return expected, dispersion

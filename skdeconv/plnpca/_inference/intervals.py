@@ -13,7 +13,7 @@ from ..._core.elementary import exp
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.families import dispersion_at, log_rate
+from .._model.families import dispersion_at, finite_dispersions, log_rate
 from .fills import Forecaster, allocate
 from .gap_law import GapLaw, ceiling_error
 from .uncertainty import Uncertainty
@@ -49,7 +49,7 @@ def cell_intervals(
                 np.sqrt(law.variance),
                 gaps.log_ceiling,
                 law.ceiling_sd[gaps.columns],
-                parameters.log_dispersions[gaps.columns],
+                finite_dispersions(parameters.log_dispersions)[gaps.columns],
                 law.scale,
                 presence,
             ]
@@ -81,12 +81,12 @@ def _quantiles(
 ) -> Array:
     found, intensity = np.empty((len(ranks), len(cells))), np.empty(uniform.shape[1])
     for gap in range(len(cells)):
-        mean, sd, log_ceiling, ceiling_sd, log_dispersion, scale, presence = cells[gap]
+        mean, sd, log_ceiling, ceiling_sd, dispersion, scale, presence = cells[gap]
         for t in range(len(intensity)):
             ceiling = log_ceiling + ceiling_error(ceiling_sd * normal[4, t])
             intensity[t] = log_rate(mean + sd * normal[0, t], ceiling)[0]
         for t in range(len(intensity)):
-            r = dispersion_at(intensity[t], log_dispersion, noise_slope, typical)
+            r = dispersion_at(intensity[t], dispersion, noise_slope, typical)
             # A gamma of shape r is one of shape r + 1 times a uniform to the power 1 / r.
             gamma = (1 + 1 / r) * _unit_gamma(r + 1, normal[1, t])
             gamma *= exp(intensity[t] - exponential[3, t] / r)

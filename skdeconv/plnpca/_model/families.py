@@ -16,7 +16,7 @@ from .parameters import Parameters
 _TAIL_POWER = 0.1
 KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down by 0.5%
 _MAX_LOG_RATE = 200.0  # an overflow in a gap would survive its zero effort, as NaN
-_MAX_LOG_DISPERSION = 60.0  # no count can tell this from the Poisson law
+_MAX_LOG_DISPERSION = 50.0  # no count can tell this from the Poisson law
 _MIN_VARIANCE = 1e-12
 # Predictions are made once, and can afford a finer rule than the fit's three points.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
@@ -49,7 +49,8 @@ def cell_terms(block: Block, mean: Array, variance: Array, parameters: Parameter
     if model.dispersion or model.ceiling:
         of_columns = np.empty((3, *mean.shape))
         np.add(parameters.log_ceilings, block.headroom[:, None], out=of_columns[0])
-        of_columns[1], of_columns[2] = parameters.ceiling_variance, parameters.log_dispersions
+        of_columns[1] = parameters.ceiling_variance
+        of_columns[2] = finite_dispersions(parameters.log_dispersions)
         falling = parameters.noise_slope if model.falling_noise else None
         noise = falling, parameters.log_typical_rate
         _negative_binomial(*cells, *of_columns.reshape(3, -1), *noise, flat)
@@ -78,19 +79,26 @@ def log_rate(predictor: float, log_ceiling: float) -> tuple[float, float]:
     return min(level, _MAX_LOG_RATE), 1 - (1 - _TAIL_POWER) * braking
 
 
+def finite_dispersions(log_dispersions: Array) -> Array:
+    """Dispersions for the kernels, in which Poisson counts have a huge one."""
+    return np.exp(np.clip(log_dispersions, -_MAX_LOG_DISPERSION, _MAX_LOG_DISPERSION))
+
+
 @inlined
-def dispersion_at(level: float, log_dispersion: float, noise_slope: float, typical: float) -> float:
+def dispersion_at(level: float, dispersion: float, noise_slope: float, typical: float) -> float:
     """The ``r`` of the variance ``mean + mean² / r``, at the log rate ``level``."""
-    log_r = log_dispersion + noise_slope * (level - typical)
-    return exp(min(max(log_r, -_MAX_LOG_DISPERSION), _MAX_LOG_DISPERSION))
+    if noise_slope == 0:
+        return dispersion
+    change = noise_slope * (level - typical)
+    return dispersion * exp(min(max(change, -_MAX_LOG_DISPERSION), _MAX_LOG_DISPERSION))
 
 
 @inlined
 def _dispersion_terms(
-    count: float, level: float, log_dispersion: float, noise_slope: float, typical: float
+    count: float, level: float, dispersion: float, noise_slope: float, typical: float
 ) -> tuple[float, float, float]:
     """The dispersion r at one log rate, with the log-gamma terms and their slope in log r."""
-    r = dispersion_at(level, log_dispersion, noise_slope, typical)
+    r = dispersion_at(level, dispersion, noise_slope, typical)
     value, slope = log_rising_ratio(count, r)
     return r, value, slope
 
@@ -127,7 +135,7 @@ def _negative_binomial(
     variance: Array,
     log_ceiling: Array,
     ceiling_variance: Array,
-    log_dispersion: Array,
+    dispersion: Array,
     falling_noise: float | None,
     typical: float,
     out: CellTerms,
@@ -140,11 +148,11 @@ def _negative_binomial(
         level0, elasticity0 = log_rate(mean[i] - reach, top)
         level, elasticity = log_rate(mean[i], top)
         level2, elasticity2 = log_rate(mean[i] + reach, top)
-        gammas = _dispersion_terms(count, level, log_dispersion[i], noise_slope, typical)
+        gammas = _dispersion_terms(count, level, dispersion[i], noise_slope, typical)
         gammas0 = gammas2 = gammas
         if falling_noise is not None:
-            gammas0 = _dispersion_terms(count, level0, log_dispersion[i], noise_slope, typical)
-            gammas2 = _dispersion_terms(count, level2, log_dispersion[i], noise_slope, typical)
+            gammas0 = _dispersion_terms(count, level0, dispersion[i], noise_slope, typical)
+            gammas2 = _dispersion_terms(count, level2, dispersion[i], noise_slope, typical)
         value0, in_level0, in_r0, _ = _node(count, work, level0, gammas0, noise_slope)
         value, in_level, in_r, information = _node(count, work, level, gammas, noise_slope)
         value2, in_level2, in_r2, _ = _node(count, work, level2, gammas2, noise_slope)
@@ -208,20 +216,21 @@ def log_factorials(counts: Array) -> Array:
 
 def local_law(predictor: Array, headroom: Array, parameters: Parameters) -> tuple[Array, Array]:
     """The elasticity and the dispersion at each of a block's predictors."""
-    noise = parameters.log_dispersions, parameters.noise_slope, parameters.log_typical_rate
+    dispersions = finite_dispersions(parameters.log_dispersions)
+    noise = dispersions, parameters.noise_slope, parameters.log_typical_rate
     return _local_law(predictor, parameters.log_ceilings + headroom[:, None], *noise)
 
 
 @kernel
 def _local_law(
-    predictor: Array, log_ceiling: Array, log_dispersion: Array, noise_slope: float, typical: float
+    predictor: Array, log_ceiling: Array, dispersion: Array, noise_slope: float, typical: float
 ) -> tuple[Array, Array]:
-    elasticity, dispersion = np.empty_like(predictor), np.empty_like(predictor)
+    elasticity, local = np.empty_like(predictor), np.empty_like(predictor)
     for i in range(predictor.shape[0]):
         for j in range(predictor.shape[1]):
             level, elasticity[i, j] = log_rate(predictor[i, j], log_ceiling[i, j])
-            dispersion[i, j] = dispersion_at(level, log_dispersion[j], noise_slope, typical)
-    return elasticity, dispersion
+            local[i, j] = dispersion_at(level, dispersion[j], noise_slope, typical)
+    return elasticity, local
 
 
 @kernel

@@ -65,7 +65,7 @@ def ridged_inverse(matrices: Array) -> Array:
 
 def gram(roots: Array) -> Array:
     """Return ``WᵀW`` for each matrix ``W`` of a stack."""
-    return np.ascontiguousarray(roots.mT) @ roots
+    return roots.mT @ roots
 
 
 def diagonals(matrices: Array) -> Array:
@@ -74,7 +74,7 @@ def diagonals(matrices: Array) -> Array:
 
 def apply(matrices: Array, vectors: Array) -> Array:
     """Multiply each matrix of a stack by its own vector."""
-    return np.einsum("nab,nb->na", matrices, vectors)
+    return (matrices @ vectors[:, :, None])[:, :, 0]
 
 
 def row_dots(left: Array, right: Array) -> Array:

@@ -10,7 +10,9 @@ from .._model.parameters import Parameters
 from .._model.rows import Rows
 from .rotation import change_frame
 
-_LEAST_SHARE = 0.05  # a weaker factor changes no fill to speak of, however many rows prove it
+# Shares of a factor's unit variance that the rows' means account for.
+_DEAD_SHARE = 0.05  # below it, a factor hardly ever revives
+_LEAST_SHARE = 0.2  # a weaker one only stands in for some columns' own noise
 
 
 def prune(
@@ -22,7 +24,7 @@ def prune(
     """
     n = table.weights.sum()
     shares, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean) / n)
-    kept = (shares > _LEAST_SHARE) & (_is_proven(shares, n) | (not closing))
+    kept = _is_proven(shares, n) if closing else shares > _DEAD_SHARE
     q = max(int(kept.sum()), 1)
     if q >= parameters.q:
         return parameters, rows
@@ -32,11 +34,10 @@ def prune(
 def _is_proven(shares: Array, n: float) -> Array:
     """Whether factors add more to the rows' likelihood than BIC charges for their prior.
 
-    ``shares`` are the parts of their unit variances that the rows' means account for. The prior
-    has two parameters for each: the mean and the spread of its loadings.
+    The prior has two parameters for each: the mean and the spread of its loadings.
     """
     signal = shares / np.maximum(1 - shares, np.finfo(float).eps)
-    return n * (signal - np.log1p(signal)) / 2 > np.log(n)
+    return (shares > _LEAST_SHARE) & (n * (signal - np.log1p(signal)) / 2 > np.log(n))
 
 
 def _keep(

@@ -105,7 +105,9 @@ def step_precisions(
         rows = rows._replace(path_precision=paths.precision)
         precision = predictor.row_precision(paths.precision, paths)
     else:
-        precision = rows.precision + length[:, None, None] * (bearing.precision - rows.precision)
+        precision = bearing.precision - rows.precision
+        precision *= length[:, None, None]
+        precision += rows.precision
     root = inverse_root(precision)
     # Zeros under a ceiling bend the likelihood the wrong way, and can ask for an indefinite one.
     if (failed := ~np.isfinite(root[:, -1, -1])).any():

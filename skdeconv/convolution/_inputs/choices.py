@@ -85,6 +85,8 @@ def read_markers(markers: Any, genes: Array | None, n_genes: int, n_types: int) 
     if isinstance(markers, Mapping):
         markers = [gene for own in markers.values() for gene in _as_list(own)]
     names = label_array(markers)
+    if len(names) == n_genes and all(isinstance(name, bool) for name in names):  # a mask
+        names = label_array(np.arange(n_genes) if genes is None else genes)[names.astype(bool)]
     index = GeneIndex(np.arange(n_genes) if genes is None else genes)
     # One by one, as lists from several sources may spell the same gene in two ways.
     found = np.array([index.find(names[[i]])[0] for i in range(len(names))], int)

@@ -23,6 +23,11 @@ def _key(name: Any) -> str:
     return ensembl[1].upper() if ensembl else key
 
 
+def _loose(key: str) -> str:
+    """Without letter case, and with the dot that R puts for a dash: HLA.DRA is HLA-DRA."""
+    return key.casefold().replace("-", ".")
+
+
 class GeneIndex:
     """Finds names among a reference's distinct genes."""
 
@@ -38,7 +43,7 @@ class GeneIndex:
     def _by_case(self) -> dict[str, list[int]]:
         positions = defaultdict(list)
         for i, name in enumerate(self.genes):
-            positions[_key(name).casefold()].append(i)
+            positions[_loose(_key(name))].append(i)
         return dict(positions)
 
     def find(self, names: Array) -> Array:
@@ -51,8 +56,8 @@ class GeneIndex:
         for i in np.flatnonzero(found == ABSENT).tolist():
             if (key := _key(names[i])) in by_key:
                 found[i] = by_key[key]
-            elif key.casefold() in self._by_case:
-                unmatched[key.casefold()].append((i, key))
+            elif _loose(key) in self._by_case:
+                unmatched[_loose(key)].append((i, key))
 
         taken = set(found.tolist())
         for folded, spellings in unmatched.items():

@@ -40,8 +40,9 @@ def atlas_of_profiles(
     types = np.arange(n_types) if types is None else type_names(types)
     if len(set(types)) < n_types:
         raise ValueError(f"cell_types repeats a name: {listing(types, n_types)}.")
-    if (bad := ~np.isfinite(values).all(axis=1)).any():
-        raise ValueError(f"The means of cell type {listing(types[bad])} are not all finite.")
+    if not np.isfinite(values).all():
+        where = reader.entry_name(*np.argwhere(~np.isfinite(values))[0])
+        raise ValueError(f"means is not finite in {where}. Fill it, or drop that gene or type.")
     names, merge = merge_repeats(
         _names(reader.labels if genes is None else genes, n_genes, "columns")
     )

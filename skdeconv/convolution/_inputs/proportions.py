@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 
 from ..._core.frames import TableReader, is_anndata, obs_column, row_index
 from ..._core.messages import listing
@@ -48,6 +49,9 @@ def _read(table: Any, X: Table, n_samples: int, types: Types, name: str) -> Arra
     """Shape (n_samples, n_reported), with rows and columns matched by label where they have any."""
     if is_anndata(X) and isinstance(table, list) and all(isinstance(key, str) for key in table):
         table = X.obs[[obs_column(X, key, name).name for key in table]]
+    if is_pandas_series(table):  # one sample's types, or one type's samples
+        is_sample = (find_types(table.index, np.append(types.reported, types.fitted)) >= 0).all()
+        table = table.to_frame().T if is_sample else table.to_frame()
     reader = TableReader(table, name=name, advice="Every column must be a cell type.")
     values = reader.dense()[_match_rows(reader, row_index(X), n_samples)]
     if (bad := (values < 0) | np.isinf(values)).any():

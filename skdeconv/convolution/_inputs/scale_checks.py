@@ -14,9 +14,9 @@ _BASES = np.e, 2, 10
 _LEAST_GENES, _LEAST_FOR_SHAPE = 20, 50
 # Linear expression is steeper than this, and its logarithm is flatter than this share of it.
 _STEEP, _FLATTENED = 1, 0.45
-# Platform bias alone gives no tail this long. Linear references had at least their samples' tail,
-# and the shares below leave room for a microarray's against sequenced samples.
-_LONG_TAIL, _SHORT_TAIL, _SHORT_TAIL_IF_SMALL = 1.0, 1 / 3, 0.5
+# Linear references had about their samples' tail or more. These shares of it leave room for a
+# microarray's against sequenced samples.
+_SHORT_TAIL, _SHORT_TAIL_IF_SMALL = 1 / 3, 0.5
 # Undoing a logarithm must cut the unexplained share this many times, from at least this much.
 _BETTER_FIT, _POOR_FIT = 3, 0.005
 # The logarithms of a whole transcriptome lean to the right. Simulated flat profiles do not.
@@ -85,12 +85,18 @@ def is_logged_beside(means: Array, rows: Array, peak: float) -> bool:
     """
     if means.shape[1] < _LEAST_FOR_SHAPE or means.min() < 0:
         return False
-    tails = _tail(np.nan_to_num(rows))
-    if not np.isfinite(tails).any():
-        return False
-    typical = np.median(tails[np.isfinite(tails)])
+    rows = np.nan_to_num(rows)
+    steepest = _steepness(means).max()
+    if steepest < _STEEP and _typical(_steepness(rows)) > max(_STEEP, steepest / _FLATTENED):
+        return True
+    # Faint genes pass through log(x + 1) almost unchanged, so it may show only at the very top.
     share = _SHORT_TAIL_IF_SMALL if _LEAST_PEAK < peak < _MOST_PEAK else _SHORT_TAIL
-    return bool(typical > _LONG_TAIL and _tail(means).max() < share * typical)
+    return bool(_typical(_tail(rows)) > max(_STEEP, _tail(means).max() / share))
+
+
+def _typical(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.median(finite)) if len(finite) else 0.0
 
 
 def are_logged_counts(rows: Array) -> bool:

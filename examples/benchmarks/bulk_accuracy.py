@@ -1,168 +1,204 @@
-"""Score the default deconvolver beside NNLS and nu-SVR, on real and on simulated samples.
+"""Score the deconvolver beside NNLS and nu-SVR, on real and on simulated samples.
 
-    python bulk_accuracy.py DATA_FOLDER [--only real biased model absence]
+    python bulk_accuracy.py [FOLDER ...] [--only real floor unknown calibrated biased ...]
 
-Each folder in DATA_FOLDER holds reference.csv.gz (rows by genes), labels.csv (with a cell_type
-column), bulk.csv.gz (samples by genes) and truth.csv (samples by types), all with row names in
-their first column. If it has bulk_meta.csv (each sample's donor and platform), a sample's
-reference is the other donors on its platform. docs/bulk-accuracy.md has the sources and results.
+bulk_sets.py gives the folders' layout. A set whose truth has a column "unknown" lacks that type in
+its reference. Without folders, pseudobulk of the bundled cells stands in for real samples.
+docs/bulk-accuracy.md has the sources and the results.
 """
-
-import argparse
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
-from sklearn.model_selection import train_test_split
-from sklearn.svm import NuSVR
+from bulk_peers import least_squares, nu_svr, plain_markers, poisson_fit
+from bulk_sets import Fold, halves, pseudobulk, run
 
 from skdeconv import ConvolutionDeconvolver, Reference, make_pseudobulk
-from skdeconv.datasets import make_convolution
+from skdeconv.datasets import load_pbmc, make_convolution
 
 
-def read(path):
-    return pd.read_csv(path, index_col=0, low_memory=False)
+def complete(sets):
+    return {name: folds for name, folds in sets.items() if "unknown" not in folds[0].truth}
 
 
-def read_folds(folder):
-    """Yield (cells, labels, bulk, truth)."""
-    names = "reference.csv.gz", "labels.csv", "bulk.csv.gz", "truth.csv"
-    cells, labels, bulk, truth = (read(folder / name) for name in names)
-    truth = truth[sorted(truth.columns)]
-    if not (folder / "bulk_meta.csv").exists():
-        yield cells, labels.cell_type, bulk, truth.loc[bulk.index]
-        return
-    for donor, meta in read(folder / "bulk_meta.csv").groupby("donor"):
-        keep = ((labels.donor != donor) & (labels.platform == meta.platform.iloc[0])).to_numpy()
-        yield cells[keep], labels.cell_type[keep], bulk.loc[meta.index], truth.loc[meta.index]
+def single_cells(sets):
+    """The references that have enough rows to split and mix."""
+    return {name: folds[-1][:2] for name, folds in sets.items() if len(folds[-1].cells) >= 100}
 
 
-def halves(cells, labels, seed):
-    arrays = cells.to_numpy(), labels.to_numpy(str)
-    return train_test_split(*arrays, stratify=labels, test_size=0.5, random_state=seed)
+def with_mean(rows):
+    table = pd.DataFrame(rows).T
+    return pd.concat([table, table.mean().to_frame("mean").T])
 
 
-def biased_pseudobulk(cells, labels, seed):
-    bulk, truth = make_pseudobulk(cells, labels, n_samples=6, n_cells=2000, random_state=seed)
-    return bulk * np.random.default_rng(seed).lognormal(0, 0.7, bulk.shape[1]), truth
+def fitted(fold, **options):
+    if isinstance(fold.cells, Reference):
+        return ConvolutionDeconvolver(fold.cells, **options).fit()
+    return ConvolutionDeconvolver(**options).fit(fold.cells, fold.labels)
 
 
-def biased_folds(folder):
-    """Pseudobulk of half the cells, with a log-normal bias a gene, against the other half."""
-    cells, labels, _, _ = list(read_folds(folder))[-1]
-    for seed in range(5):
-        known, new, known_types, new_types = halves(cells, labels, seed)
-        yield known, known_types, *biased_pseudobulk(new, new_types, seed)
+def outcome(model, bulk, truth):
+    """The squared error, whether the 95% interval holds the truth, and its width, by entry."""
+    truth, (lower, upper) = truth[model.cell_types_].to_numpy(), model.predict_interval(bulk)
+    covered = (lower <= truth) & (truth <= upper)
+    return np.reshape([(model.predict(bulk) - truth) ** 2, covered, upper - lower], (3, -1))
 
 
-def model_folds(correlation, given):
-    for seed in range(10):
-        data = make_convolution(n_samples=20, correlation=correlation, random_state=seed)
-        yield data.reference if given else data.cells, data.labels, data.bulk, data.proportions
+def summary(outcomes):
+    squared, coverage, width = np.hstack(outcomes).mean(axis=1)
+    return {"skdeconv": np.sqrt(squared), "coverage": coverage, "width": width}
 
 
-def least_squares(signature, samples):
-    return np.array([nnls(signature, y)[0] for y in samples])
+def scores(folds, **options):
+    return summary([outcome(fitted(fold, **options), fold.bulk, fold.truth) for fold in folds])
 
 
-def nu_svr(signature, samples):
-    """Linear nu-SVR on standardised values, keeping the best fit of three values of nu."""
-    signature = (signature - signature.mean()) / signature.std()
-    best = []
-    for y in samples:
-        y = (y - y.mean()) / y.std()
-        fits = [NuSVR(nu=nu, kernel="linear").fit(signature, y) for nu in (0.25, 0.5, 0.75)]
-        weights = [np.maximum(fit.coef_[0], 1e-12) for fit in fits]
-        best.append(min(weights, key=lambda w: np.linalg.norm(signature @ w / w.sum() - y)))
-    return np.array(best)
+def peer_scores(folds):
+    """The RMSE of NNLS and of nu-SVR, each on the better of our markers and plain ones."""
+    errors = []
+    for fold in folds:
+        whole = fitted(fold, n_markers="all", covariance="diagonal").reference_
+        n_rows, truth = np.unique(fold.labels, return_counts=True)[1], fold.truth[whole.cell_types]
+        errors.append([])
+        for genes in (fitted(fold).markers_, plain_markers(whole, n_rows)):
+            signature = whole.means[:, genes].T / whole.cell_sizes
+            for peer in (least_squares, nu_svr):
+                cells = peer(signature, np.asarray(fold.bulk, float)[:, genes]) / whole.cell_sizes
+                errors[-1].append(cells / cells.sum(axis=1, keepdims=True) - truth.to_numpy())
+    rmse = np.sqrt((np.concatenate(errors, axis=1) ** 2).mean(axis=(1, 2)))
+    return {"NNLS": rmse[::2].min(), "nu-SVR": rmse[1::2].min()}
 
 
-def plain_markers(reference, n_rows, n_markers=50):
-    """Each type's best genes by the smallest pairwise Welch statistic, with a CV floor of 15%."""
-    sizes = reference.cell_sizes[:, None]
-    means = reference.means / sizes
-    errors = reference.variances / sizes**2 / n_rows[:, None] + (0.15 * means) ** 2
-    welch = (means[:, None] - means) / np.sqrt(errors[:, None] + errors)
-    welch[range(len(means)), range(len(means))] = np.inf
-    return np.unique(np.argsort(-welch.min(axis=1))[:, :n_markers])
+def real(sets):
+    """Samples with measured proportions."""
+    return with_mean({name: scores(f) | peer_scores(f) for name, f in complete(sets).items()})
 
 
-def peer_estimates(source, labels, bulk, our_markers):
-    """NNLS and nu-SVR on our markers, then on plain ones."""
-    whole = source
-    if not isinstance(source, Reference):
-        everything = ConvolutionDeconvolver(n_markers="all", covariance="diagonal")
-        whole = everything.fit(source, labels).reference_
-    for genes in (our_markers, plain_markers(whole, np.unique(labels, return_counts=True)[1])):
-        signature = whole.means[:, genes].T / whole.cell_sizes
-        for peer in (least_squares, nu_svr):
-            cells = peer(signature, np.asarray(bulk, float)[:, genes]) / whole.cell_sizes
-            yield cells / cells.sum(axis=1, keepdims=True)
+def floor(sets):
+    """The RMSE with a floor of half the sample's mean under every gene, level or varying by 20%."""
+
+    def rmse(folds, height, unevenness):
+        raised, random = [], np.random.default_rng(0)
+        for fold in folds:
+            level = height * fold.bulk.to_numpy().mean(axis=1, keepdims=True)
+            floors = level * random.lognormal(0, unevenness, fold.bulk.shape)
+            raised.append(fold._replace(bulk=fold.bulk + floors))
+        return scores(raised)["skdeconv"]
+
+    kinds = {"none": (0, 0), "level": (0.5, 0), "uneven": (0.5, 0.2)}
+    rows = complete(sets).items()
+    return with_mean({name: {k: rmse(f, *kinds[k]) for k in kinds} for name, f in rows})
 
 
-def evaluate(folds):
-    """Each method's RMSE over all samples and types, and our 95% intervals' coverage and width.
-
-    A peer's figure is the better of its two sets of markers.
-    """
-    results = []
-    for source, labels, bulk, truth in folds:
-        if isinstance(source, Reference):
-            model = ConvolutionDeconvolver(source).fit()
-        else:
-            model = ConvolutionDeconvolver().fit(source, labels)
-        truth, estimates = np.asarray(truth), peer_estimates(source, labels, bulk, model.markers_)
-        errors = [(estimate - truth) ** 2 for estimate in (model.predict(bulk), *estimates)]
-        lower, upper = model.predict_interval(bulk, level=0.95)
-        results.append([*errors, (lower <= truth) & (truth <= upper), upper - lower])
-    ours, *peers, coverage, width = np.concatenate(results, axis=1).mean(axis=(1, 2))
-    figures = [*np.sqrt([ours, min(peers[::2]), min(peers[1::2])]), coverage, width]
-    return pd.Series(figures, ["skdeconv", "NNLS", "nu-SVR", "coverage", "width"])
+def without_commonest(fold):
+    lost = fold.truth.mean().idxmax()
+    kept, truth = (fold.labels != lost).to_numpy(), fold.truth.rename(columns={lost: "unknown"})
+    return Fold(fold.cells[kept], fold.labels[kept], fold.bulk, truth)
 
 
-def absence_rates(folder):
-    """How often the 5% test calls a type present: one left out of the mixture, and one above 5%."""
-    cells, labels, _, _ = list(read_folds(folder))[-1]
-    false, true = [], []
-    for seed in range(3):
-        known, new, known_types, new_types = halves(cells, labels, seed)
-        model = ConvolutionDeconvolver().fit(known, known_types)
-        for j, absent in enumerate(model.cell_types_):
-            kept = new_types != absent
-            bulk, truth = biased_pseudobulk(new[kept], new_types[kept], seed)
-            called = model.test_absence(bulk).pvalue < 0.05
-            false.extend(called[:, j])
-            true.extend(np.delete(called, j, axis=1)[truth > 0.05])
-    return pd.Series({"absent, called": np.mean(false), "present, called": np.mean(true)})
+def unknown(sets):
+    """unknown=True: on real tumours, and on wide sets with and without their commonest type."""
+    rows = {}
+    for name, folds in sets.items():
+        fold = folds[0]
+        if "unknown" in fold.truth:
+            rows[name] = scores(folds, unknown=True)
+        elif fold.cells.shape[1] >= 2000 and fold.truth.shape[1] > 2:
+            spurious = fitted(fold, unknown=True).predict(fold.bulk)[:, -1].mean()
+            row = scores([without_commonest(fold)], unknown=True) | {"none missing": spurious}
+            rows[f"{name} less {fold.truth.mean().idxmax()}"] = row
+    return pd.DataFrame(rows).T
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    kinds = ["real", "biased", "model", "absence"]
-    parser.add_argument("--only", nargs="+", choices=kinds, default=kinds)
-    arguments = parser.parse_args()
-    folders = sorted(folder for folder in arguments.data.iterdir() if folder.is_dir())
-    # A few replicates a type are too few to split and mix.
-    of_cells = [folder for folder in folders if len(read(folder / "labels.csv")) >= 100]
-    for kind in arguments.only:
-        if kind == "real":
-            rows = {folder.name: evaluate(read_folds(folder)) for folder in folders}
-        elif kind == "biased":
-            rows = {folder.name: evaluate(biased_folds(folder)) for folder in of_cells}
-        elif kind == "absence":
-            rows = {folder.name: absence_rates(folder) for folder in of_cells}
-        else:
-            rows = {
-                f"correlation {level}, {source}": evaluate(model_folds(level, source == "given"))
-                for level in (0, 0.9)
-                for source in ("fitted", "given")
-            }
-        table = pd.DataFrame(rows).T
-        table.loc["mean"] = table.mean()
-        print(f"\n{kind}\n{table.round(4).to_string()}", flush=True)
+def calibrated(sets):
+    """The other samples, before and after calibrating on three. Eight draws a set."""
+    rows = {}
+    for name, folds in complete(sets).items():
+        before, after = [], []
+        for fold in folds:
+            plain, model, random = fitted(fold), fitted(fold), np.random.default_rng(0)
+            for _ in range(8):
+                known = random.permutation(len(fold.bulk)) < 3
+                model.calibrate(fold.bulk[known], fold.truth[known])
+                before.append(outcome(plain, fold.bulk[~known], fold.truth[~known]))
+                after.append(outcome(model, fold.bulk[~known], fold.truth[~known]))
+        rows[name] = {f"{key} before": value for key, value in summary(before).items()}
+        rows[name] |= summary(after)
+    return with_mean(rows)
+
+
+def biased(sets):
+    """Pseudobulk with platform bias, and how often the 5% test calls a type present."""
+    rows = {}
+    for name, (cells, labels) in single_cells(sets).items():
+        folds, false, true = [pseudobulk(cells, labels, seed) for seed in range(5)], [], []
+        for seed in range(3):
+            model = fitted(folds[seed])
+            for j, absent in enumerate(model.cell_types_):
+                _, _, bulk, truth = pseudobulk(cells, labels, seed, absent=absent)
+                called = model.test_absence(bulk).pvalue < 0.05
+                false.extend(called[:, j])
+                true.extend(np.delete(called, j, axis=1)[truth > 0.05])
+        rates = {"absent, called": np.mean(false), "present, called": np.mean(true)}
+        rows[name] = scores(folds) | peer_scores(folds) | rates
+    return with_mean(rows)
+
+
+def spots(sets):
+    """RNA fractions of spots of ten bundled cells, of one to three types, by their counts."""
+    blood, random = load_pbmc(), np.random.default_rng(0)
+    known, new, known_types, new_types = halves(blood.cells, blood.labels, 0)
+    model = ConvolutionDeconvolver(cell_size=None).fit(known, known_types)
+    is_type, deep, rna = new_types[:, None] == model.cell_types_, [], []
+    for _ in range(200):
+        present = random.choice(is_type.shape[1], random.integers(1, 4), replace=False)
+        chosen = random.choice(np.flatnonzero(is_type[:, present].any(axis=1)), 10)
+        deep.append(new[chosen].sum(axis=0))
+        rna.append(new[chosen].sum(axis=1) @ is_type[chosen] / deep[-1].sum())
+    signature = model.reference_.means.T / model.reference_.cell_sizes
+    rows = {}
+    for depth in (300, 1000, 3000, 20_000):
+        counts = np.array([random.binomial(spot, min(depth / spot.sum(), 1)) for spot in deep])
+        rows[depth] = summary(
+            [outcome(model, counts, pd.DataFrame(rna, columns=model.cell_types_))]
+        )
+        for name, peer in {"Poisson": poisson_fit, "NNLS": least_squares}.items():
+            amounts = peer(signature, counts[:, model.markers_])
+            errors = amounts / amounts.sum(axis=1, keepdims=True) - rna
+            rows[depth][name] = np.sqrt(np.mean(errors**2))
+    return pd.DataFrame(rows).T
+
+
+def profiles(sets):
+    """The part of one type's log fold change that its profile shows, by its share of the gene."""
+    blood, random = load_pbmc(), np.random.default_rng(0)
+    known, new, known_types, new_types = halves(blood.cells, blood.labels, 0)
+    model, genes = ConvolutionDeconvolver().fit(known, known_types), []
+    means = np.array([new[new_types == name].mean(axis=0) for name in model.cell_types_])
+    shares, bias = means / (means.sum(axis=0) + 1e-9), random.lognormal(0, 0.5, new.shape[1])
+    for j, name in 5 * list(enumerate(model.cell_types_)):
+        is_changed, logs = random.random(new.shape[1]) < 0.05, []
+        for factor in (1, 3):  # controls and cases
+            cells = new * np.where(np.outer(new_types == name, is_changed), factor, 1)
+            options = {"n_cells": 2000, "concentration": 5, "random_state": factor}
+            bulk = make_pseudobulk(cells, new_types, **options)[0] * bias
+            logs.append(np.log(model.predict_profiles(bulk, all_genes=True)[:, j] + 1e-9))
+        found = pd.DataFrame({"share": shares[j], "shown": (logs[1] - logs[0]).mean(0) / np.log(3)})
+        genes.append(found[is_changed & (means[j] > 0.1)])
+    table = pd.concat(genes)
+    by_share = table.groupby(pd.cut(table.share, [0, 0.25, 0.5, 0.75, 1]), observed=True)
+    return by_share.shown.agg(["median", "size"])
+
+
+def model(sets):
+    """Ten draws from the model itself, by the correlated share of the variance."""
+    rows = {}
+    for correlation in (0, 0.9):
+        draws = [make_convolution(correlation=correlation, random_state=seed) for seed in range(10)]
+        for source in ("cells", "reference"):
+            folds = [Fold(d[source], d.labels, d.bulk, pd.DataFrame(d.proportions)) for d in draws]
+            rows[f"{correlation}, from {source}"] = scores(folds) | peer_scores(folds)
+    return pd.DataFrame(rows).T
 
 
 if __name__ == "__main__":
-    main()
+    run(__doc__, [real, floor, unknown, calibrated, biased, spots, profiles, model])

@@ -35,10 +35,10 @@ from ._inference.profiles import profiles
 from ._inference.sample import DIAGNOSTICS, Sample
 from ._inputs.choices import read_markers
 from ._inputs.expression import Expression
-from ._inputs.genes import GeneIndex
+from ._inputs.pairing import Pairing
 from ._inputs.proportions import measured_proportions, true_proportions
 from ._inputs.rows import LabelledRows
-from ._inputs.samples import Samples, check_positions, pair_columns
+from ._inputs.samples import Samples
 from ._learn.markers import MarkerChoice, with_markers
 from ._model.atlas import Atlas
 from ._solver.slsqp import Stopping
@@ -67,11 +67,12 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         of a given ``reference`` that has correlations or is used without ``fit_noise``. It also
         keeps the markers of a ``reference`` that was fitted.
     markers : array-like or mapping, optional
-        Your own marker genes, in place of ``n_markers``: names, or positions if the genes have
-        none, or a mapping from each type to its own. A warning names those that are not found.
+        Your own marker genes, in place of ``n_markers``: names, positions if the genes have
+        none, a boolean mask, or a mapping from each type to its own. A warning names those that
+        are not found.
     unknown : bool, default=False
         Whether to report, as a last type "unknown", the share that the reference lacks, such as a
-        tumour's malignant cells. It needs at least 1,000 shared genes.
+        tumour's malignant cells. It needs 1,000 shared genes, and two counts a gene.
     type_groups : mapping, optional
         From a name to the types that are reported as their sum, such as ``{"T": ["CD4", "CD8"]}``.
         They are still fitted apart. The sum takes the place of its first type in every result.
@@ -219,7 +220,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             atlas, halves = self._learn(X, y, groups, genes)
         else:
             atlas, halves = self._adopt(self.reference._atlas), None
-        self._gene_index = None if atlas.genes is None else GeneIndex(atlas.genes)
+        self.n_features_in_ = self._pairing.n_columns
         tol = self.tol
         if isinstance(tol, str):
             tol = _NOISY_TOL if self.fit_noise else _EXACT_TOL
@@ -249,7 +250,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
                 "the results are RNA fractions. Pass raw counts or the sizes as cell_size, or set "
                 "cell_size=None if RNA fractions are what you want."
             )
-        self._columns, self.n_features_in_ = table.genes, table.n_columns
+        self._pairing = Pairing(table.genes, table.n_columns, atlas.genes)
         labels = table.reader.labels
         if labels is not None and all(isinstance(label, str) for label in labels):
             self.feature_names_in_ = label_array(labels)
@@ -260,7 +261,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         n_types, n_genes = atlas.profiles.means.shape
         if self.markers is not None:
             choice = read_markers(self.markers, atlas.genes, n_genes, n_types)
-        self._columns, self.n_features_in_ = atlas.genes, n_genes
+        self._pairing = Pairing(atlas.genes, n_genes, atlas.genes)
         return with_markers(atlas, choice, is_exact=not self.fit_noise)
 
     def calibrate(self, X: Table, proportions: Any) -> Self:
@@ -484,8 +485,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             The cell types, as text.
         """
         check_is_fitted(self)
-        index = self._gene_index if self.align_genes and input_features is not None else None
-        if index is None or (index.find(label_array(input_features)) < 0).all():
+        by_name = self.align_genes and input_features is not None
+        if not (by_name and self._pairing.knows_any(label_array(input_features))):
             _check_feature_names_in(self, input_features, generate_names=False)
         return label_array(map(str, self.cell_types_.tolist()))
 
@@ -496,14 +497,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     def _read(self, X: Table) -> Samples:
         """Pair the columns of ``X`` with the reference's genes, by name where both have names."""
         check_is_fitted(self)
-        table, index = Expression(X, self.layer), self._gene_index
-        targets = pair_columns(table, index, self.align_genes)
-        if targets is None:
-            check_positions(table, self._columns, self.n_features_in_)
-            targets = np.arange(table.n_columns)
-            if index is not None and self._columns is not None:  # fit may have summed repeats
-                targets = index.find(self._columns)
-        return Samples(table, targets, self._engine.atlas)
+        table = Expression(X, self.layer)
+        return Samples(table, self._pairing.targets(table, self.align_genes), self._engine.atlas)
 
     def _run(self, samples: Samples, task: Task, extra: Array | None = None) -> Array:
         return self._engine.run(samples, task, self.n_jobs, bool(self.verbose), extra)

@@ -111,6 +111,11 @@ def test_a_signature_needs_no_covariances_and_has_no_units(study, unit):
     assert_allclose(model.predict(study.bulk), study.truth, atol=0.05)
 
 
+def test_a_sheets_empty_lines_are_no_genes_of_a_signature(study):
+    means = study.cells.groupby(study.labels).mean()
+    assert_array_equal(Reference(means.reindex(columns=[np.nan, *means, np.nan])).means, means)
+
+
 def test_a_normalised_signature_gives_rna_fractions_unless_sizes_are_given(study):
     means = study.cells.groupby(study.labels).mean()
     signature = Reference(means.div(means.sum(axis=1), axis=0))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
@@ -30,6 +31,10 @@ def atlas_of_profiles(
 ) -> Atlas:
     """The arguments are those of ``Reference``."""
     reader = TableReader(means, name="means", advice=_ADVICE)
+    if is_pandas_dataframe(means) and covariances is None and genes is None:
+        # A sheet's empty lines have neither a name nor a value.
+        is_gene = means.columns.to_flat_index().notna() | means.notna().any().to_numpy()
+        reader = TableReader(means.loc[:, is_gene], name="means", advice=_ADVICE)
     values = np.ascontiguousarray(reader.dense())
     n_types, n_genes = values.shape
     if n_types < 2:
@@ -41,8 +46,11 @@ def atlas_of_profiles(
     if len(set(types)) < n_types:
         raise ValueError(f"cell_types repeats a name: {listing(types, n_types)}.")
     if not np.isfinite(values).all():
-        where = reader.entry_name(*np.argwhere(~np.isfinite(values))[0])
-        raise ValueError(f"means is not finite in {where}. Fill it, or drop that gene or type.")
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        raise ValueError(
+            f"The means of cell type {listing(types[[row]])} are not all finite: see "
+            f"{reader.column_name(column)}. Fill it, or drop that gene or type."
+        )
     names, merge = merge_repeats(
         _names(reader.labels if genes is None else genes, n_genes, "columns")
     )

@@ -6,6 +6,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_series
 
 from ..._core.frames import TableReader, is_anndata, obs_column, row_index
+from ..._core.labels import fold, is_blank, tidy
 from ..._core.messages import listing
 from ..._core.types import Array, Table
 from .choices import Types, find_types
@@ -53,7 +54,8 @@ def _read(table: Any, X: Table, n_samples: int, types: Types, name: str) -> Arra
         is_sample = (find_types(table.index, np.append(types.reported, types.fitted)) >= 0).all()
         table = table.to_frame().T if is_sample else table.to_frame()
     reader = TableReader(table, name=name, advice="Every column must be a cell type.")
-    values = reader.dense()[_match_rows(reader, row_index(X), n_samples)]
+    values = reader.dense()
+    values = values[_match_rows(reader, values, row_index(X), n_samples)]
     if (bad := (values < 0) | np.isinf(values)).any():
         column = reader.column_name(np.argwhere(bad)[0, 1])
         raise ValueError(f"{name} must hold proportions, but {column} has {values[bad][0]}.")
@@ -68,14 +70,20 @@ def _read(table: Any, X: Table, n_samples: int, types: Types, name: str) -> Arra
     return values
 
 
-def _match_rows(reader: TableReader, index: Any, n_samples: int) -> Array:
+def _match_rows(reader: TableReader, values: Array, index: Any, n_samples: int) -> Array:
     """For each sample, its row of the table."""
     own, name = reader.index, reader.name
     if own is not None and index is not None and not own.equals(index):
-        ours, theirs = list(map(str, index)), list(map(str, own))
+        ours, theirs = list(map(tidy, index)), list(map(tidy, own))
+        if len(set(map(fold, ours))) == len(set(ours)):  # letter case tells no two samples apart
+            spelling = {fold(label): label for label in ours}
+            theirs = [spelling.get(fold(label), label) for label in theirs]
         numbered = [labels == list(map(str, range(len(labels)))) for labels in (ours, theirs)]
         if set(ours) == set(theirs) or not any(numbered):
-            return _rows_by_label(ours, theirs, name)
+            # A sheet's empty lines are no samples.
+            is_nameless = np.array(list(map(is_blank, own)))
+            kept = np.flatnonzero(~(is_nameless & np.isnan(values).all(axis=1)))
+            return kept[_rows_by_label(ours, [theirs[i] for i in kept], name)]
     if reader.shape[0] != n_samples:
         raise ValueError(f"{name} has {reader.shape[0]} rows, but X has {n_samples} samples.")
     return np.arange(n_samples)
@@ -97,7 +105,8 @@ def _by_type(values: Array, labels: list[Any], types: Types, name: str) -> Array
     """A column holds a reported type, or one of the fitted types that a group sums."""
     as_reported, as_fitted = find_types(labels, types.reported), find_types(labels, types.fitted)
     as_fitted[as_reported >= 0] = -1
-    if strangers := [labels[i] for i in np.flatnonzero((as_reported < 0) & (as_fitted < 0))]:
+    is_stranger = (as_reported < 0) & (as_fitted < 0) & ~np.isnan(values).all(axis=0)
+    if strangers := [labels[i] for i in np.flatnonzero(is_stranger)]:
         raise ValueError(
             f"{name} has cell types that fit did not see: {listing(strangers)}. The model's are "
             f"{listing(types.reported, 20)}."

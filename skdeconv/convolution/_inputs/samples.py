@@ -1,4 +1,4 @@
-"""Lines bulk samples up with an atlas's genes, and sorts out those that cannot be fitted."""
+"""Reads bulk samples on an atlas's genes, and sorts out those that cannot be fitted."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from ..._core.labels import label_array
-from ..._core.messages import listing, names_mismatch, warn
+from ..._core.messages import warn
 from ..._core.types import Array
 from .._inference.plan import Options, Panel, make_panel
 from .._model.atlas import Atlas
+from .._model.counting import is_shallow
 from .expression import Expression, to_dense
-from .genes import AMBIGUOUS, GeneIndex, naming_scheme
+from .pairing import overlap_message
 from .rows import LOGGED_REFERENCE
 from .scale_checks import are_centred, are_logged, is_logged_beside, unexplained_share
 
@@ -24,51 +24,8 @@ _SMALL_PANEL = 0.25
 _NEEDED_SHARE, _NEEDED_PER_TYPE = 0.2, 10
 # The unknown share compares totals over all genes, which mean nothing on fewer than these.
 LEAST_FOR_UNKNOWN = 1000
-
-
-def pair_columns(table: Expression, index: GeneIndex | None, by_name: bool) -> Array | None:
-    """Each column's gene in the atlas (negative if none), or None if they go by position."""
-    if not by_name or index is None or table.genes is None:
-        return None
-    if is_numbered(index.genes) and is_numbered(table.genes.tolist()):
-        return None
-    targets = index.find(table.genes)
-    if (targets == AMBIGUOUS).any():
-        warn(
-            f"The genes {listing(table.genes[targets == AMBIGUOUS])} of X are left out: they match "
-            "the reference only if letter case is ignored, and then not one to one."
-        )
-    return targets
-
-
-def is_numbered(names: list) -> bool:
-    """Whether labels are 0, 1, ..., which are positions and not names."""
-    return names == list(range(len(names)))
-
-
-def check_positions(table: Expression, genes: Array | None, n_columns: int) -> None:
-    """Check that a table's columns can be taken for those seen in fit, one for one."""
-    if genes is not None and table.genes is not None and not np.array_equal(genes, table.genes):
-        mismatch = names_mismatch(list(map(str, genes)), list(map(str, table.genes)))
-        raise ValueError(f"{mismatch}Set align_genes=True to match genes by name.")
-    if table.n_columns != n_columns:
-        hint = "Genes are matched by name only if both tables have names and align_genes is True."
-        transposed = "X seems to have genes in rows: transpose it (X.T)."
-        raise ValueError(
-            f"X has {table.n_columns} features, but ConvolutionDeconvolver is expecting "
-            f"{n_columns} features as input. {transposed if table.n_rows == n_columns else hint}"
-        )
-    ours, theirs = (g is not None and not is_numbered(g.tolist()) for g in (genes, table.genes))
-    if theirs and not ours:
-        warn(
-            "X has feature names, but the reference has none, so genes are paired by position. "
-            "Name the reference's genes to match them."
-        )
-    if ours and not theirs:
-        warn(
-            "X does not have valid feature names, but the reference has, so genes are paired by "
-            "position. Pass a DataFrame or an AnnData to match them by name."
-        )
+# With fewer counts a gene, the known types' markers go unseen, and their RNA passes for unknown.
+_COUNTS_FOR_UNKNOWN = 2
 
 
 class Cohort(NamedTuple):
@@ -141,21 +98,33 @@ class Samples:
                     is_gappy[rows], is_zero[rows] = False, self._scan(own, rows)[1]
                     cohorts.append(Cohort(rows[~is_zero[rows]], own))
 
+        is_thin = np.zeros_like(is_zero)
+        for rows, own in cohorts if unknown else ():
+            is_thin[rows] = self._are_thin(own, rows)
+
         absent = " (absent sparse entries are zeros)" * issparse(self.table.values)
         faults = {
             f"is NaN on too many markers: it needs values for at least {needed}": is_gappy,
             f"is zero on every marker{absent}": is_zero,
+            f"has under {_COUNTS_FOR_UNKNOWN} counts a gene, too few for unknown=True (sum "
+            "neighbouring spots)": is_thin,
         }
         message = " ".join(
             f"Sample {self.table.name_rows(np.flatnonzero(rows))} {fault}."
             for fault, rows in faults.items()
             if rows.any()
         )
-        if (is_gappy | is_zero).all():
+        if (is_gappy | is_zero | is_thin).all():
             raise ValueError(message)
         if message:
             warn(f"{message} Its results are NaN.")
-        return [cohort for cohort in cohorts if len(cohort.rows)]
+        return [
+            Cohort(rows[~is_thin[rows]], own) for rows, own in cohorts if not is_thin[rows].all()
+        ]
+
+    def _are_thin(self, panel: Panel, rows: Array) -> list[bool]:
+        blocks = (block for _, block in self.batches(rows, panel.genes, len(rows) or 1))
+        return [is_shallow(y[~np.isnan(y)], _COUNTS_FOR_UNKNOWN) for block in blocks for y in block]
 
     def _scan(self, panel: Panel, rows: Array) -> tuple[Array, Array]:
         """Each row's number of markers, and whether all are zero. Refuses the wrong scale."""
@@ -194,26 +163,11 @@ class Samples:
     def _check_overlap(self, markers: Array, needed: int, can_choose: bool, unknown: bool) -> None:
         n_found, n_shared = np.isin(markers, self.shared).sum(), len(self.shared)
         if (n_shared if can_choose else n_found) < needed:
-            raise ValueError(self._overlap_message(markers, n_found, needed))
+            raise ValueError(
+                overlap_message(self.table, self.atlas.genes, markers, n_found, n_shared, needed)
+            )
         if unknown:
             require_genes_for_unknown(n_shared, "X shares")
-
-    def _overlap_message(self, markers: Array, n_found: int, needed: int) -> str:
-        ours, theirs, rows = self.atlas.genes, self.table.genes, self.table.index
-        assert ours is not None
-        assert theirs is not None
-        message = (
-            f"X has {n_found} of the {len(markers)} markers, and needs at least {needed}; its "
-            f"{len(theirs)} columns share {len(self.shared)} of the reference's {len(ours)} genes. "
-            f"The reference has {listing(ours[markers])}. X has {listing(theirs)}."
-        )
-        if rows is not None and (GeneIndex(ours).find(label_array(rows)) >= 0).sum() >= needed:
-            return f"{message} Its row names do match, so it has genes in rows: transpose it (X.T)."
-        if (our_scheme := naming_scheme(ours)) != (their_scheme := naming_scheme(theirs)):
-            return (
-                f"{message} The reference has {our_scheme} and X has {their_scheme}: convert one."
-            )
-        return message
 
 
 def require_genes_for_unknown(n_genes: int, subject: str) -> None:

@@ -1,4 +1,4 @@
-"""Writes an atlas to a NumPy archive, and reads it back. docs/reference-files.md has the format."""
+"""Writes an atlas to a NumPy archive, and reads it back, as docs/reference-files.md describes."""
 
 import json
 import os

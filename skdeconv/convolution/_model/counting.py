@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from ..._core.compiled import kernel
+from ..._core.elementary import log_rising_ratio
 from ..._core.types import Array
 from .likelihood import Likelihood, Point
 from .platform import MOST_NOISE
@@ -16,7 +17,7 @@ from .signature import ERROR, MEAN, SIZE, Signature, add_amount_slopes, mix_laye
 
 # Stray RNA gives every gene this share of the average marker, so that no count is impossible.
 _STRAY = 0.01
-# Less bias than this cannot show in so few counts, and the gamma functions would lose digits.
+# Less bias than this cannot show in so few counts.
 _LEAST_PLATFORM = 1e-4
 # From this many counts an average marker, the default likelihood does as well and is more robust.
 _DEEP = 20
@@ -32,11 +33,11 @@ def count_step(y: Array) -> float:
     return gaps[gaps > _ROUNDING * gaps.sum()].min(initial=np.inf)
 
 
-def is_shallow(y: Array) -> bool:
-    """Whether ``y`` holds counts, in any units, with zeros and few counts a gene."""
+def is_shallow(y: Array, enough: float = _DEEP) -> bool:
+    """Whether ``y`` holds counts, in any units, with zeros and fewer than ``enough`` a gene."""
     if len(y) < _LEAST_GENES or np.count_nonzero(y) == len(y) or y.min() < 0:
         return False
-    return y.sum() < _DEEP * len(y) * count_step(y)
+    return y.sum() < enough * len(y) * count_step(y)
 
 
 class CountingLikelihood(Likelihood):
@@ -93,9 +94,9 @@ def _evaluate(x: Array, layers: Array, counts: Array, step: float, stray: float)
         value += shape * log_share
         by_shape = log_share - shortfall
         if count > 0:
-            value += math.lgamma(shape) - math.lgamma(shape + count) + math.lgamma(count + 1)
-            value += count * math.log1p(shape / expected)
-            by_shape += _digamma(shape) - _digamma(shape + count)
+            rising, slope = log_rising_ratio(count, shape)
+            value += math.lgamma(count + 1) - rising + count * (log_share - math.log(expected))
+            by_shape -= (slope + count) / shape
 
         by_excess = by_mixed[ERROR, g] = -by_shape * shape / excess
         by_size = shape * (shortfall + 2 * by_shape) / size
@@ -105,13 +106,3 @@ def _evaluate(x: Array, layers: Array, counts: Array, step: float, stray: float)
     add_amount_slopes(gradient, layers, x, by_mixed)
     gradient[n_types] = by_platform
     return value, gradient, mixed[MEAN], distance / n_genes
-
-
-@kernel
-def _digamma(x: float) -> float:
-    """By its recurrence and then its asymptotic series, to 1e-10. Numba cannot call SciPy's."""
-    shift = 0.0
-    while x < 10:
-        shift, x = shift + 1 / x, x + 1
-    t = 1 / x**2
-    return math.log(x) - 0.5 / x - t * (1 / 12 - t * (1 / 120 - t / 252)) - shift

@@ -114,7 +114,8 @@ class _Round:
         likelihood, point = self.likelihood, self.latest
         # SLSQP asks again for the start, and for a point that its line search accepted.
         if (key := u.tobytes()) != self.latest_key:
-            x = _move(self.start.x, self.basis, u, likelihood.lower, likelihood.upper, self.snap)
+            bounds = likelihood.lower, likelihood.upper
+            x = _move(self.start.x, self.basis, u, *bounds, self.snap, likelihood.n_types)
             self.latest_key, self.latest = key, (point := likelihood.evaluate(x))
         gradient, self.residual, self.step = _whiten_gradient(
             point.x,
@@ -186,12 +187,16 @@ def _whiten_bounds(
 
 
 @kernel
-def _move(start: Array, basis: Array, u: Array, lower: Array, upper: Array, snap: Array) -> Array:
+def _move(
+    start: Array, basis: Array, u: Array, lower: Array, upper: Array, snap: Array, n_types: int
+) -> Array:
     x = np.dot(basis, u)
     for i in range(len(x)):
         x[i] = min(start[i] + x[i], upper[i])
         if x[i] - lower[i] < snap[i]:
             x[i] = lower[i]
+    if x[:n_types].sum() == 0:  # SLSQP's rounding overstepped the least total
+        x[:n_types] = _LEAST_TOTAL / n_types
     return x
 
 

@@ -42,6 +42,18 @@ def test_the_missing_share_is_recovered_and_covered(tumours):
     assert pvalues[truth.unknown > 0.5].max() < 0.01
 
 
+def test_a_spot_too_shallow_to_show_the_known_types_is_not_called_unknown(tumours):
+    rates = tumours.bulk.iloc[0] / tumours.bulk.iloc[0].mean()
+    counts = np.random.default_rng(0).poisson(np.outer([0.2, 5], rates))
+    spots = pd.DataFrame(counts, ["thin", "deep"], rates.index)
+    with pytest.warns(UserWarning, match="'thin' has under 2 counts a gene"):
+        thin, deep = tumours.model.predict(spots)
+    assert np.isnan(thin).all()
+    assert_allclose(deep, tumours.truth.iloc[0], atol=0.1)
+    with pytest.raises(ValueError, match="too few for unknown=True"):
+        tumours.model.predict(spots[:1])
+
+
 def test_a_result_depends_on_neither_units_nor_neighbours_nor_gene_order(tumours):
     expected = tumours.model.predict(tumours.bulk)[5:6]
     assert_allclose(tumours.model.predict(1e-4 * tumours.bulk.iloc[5:6, ::-1]), expected, atol=1e-7)

@@ -31,6 +31,7 @@ def test_a_sparse_reference_with_gene_names(study):
         ("Gene{}".format, " GENE{} ".format),
         ("ENSG{:011}.4".format, "ensg{:011}.12".format),
         ("AC1.{}".format, "AC1.{}".format),
+        ("HLA-{}".format, "HLA.{}".format),
         (int, int),
         (int, str),
         (lambda i: 7 * i + 100, lambda i: 7.0 * i + 100),

@@ -51,6 +51,8 @@ def test_the_factors_minimise_the_documented_loss(study, offset):
         lambda truth: 100 * truth,
         lambda truth: 0.9 * truth,
         lambda truth: truth.iloc[::-1, ::-1].rename(columns=str.lower),
+        lambda truth: truth.rename(index=lambda sample: f" {sample.lower()}"),
+        lambda truth: truth.reindex([np.nan, *truth.index], columns=[*truth, "Unnamed: 4"]),
         lambda truth: truth.reset_index(drop=True),
         lambda truth: truth.to_numpy().tolist(),
         lambda truth: pl.DataFrame(truth.iloc[:, ::-1].to_dict("list")),
@@ -60,6 +62,14 @@ def test_proportions_as_labs_have_them(study, offset, change):
     bulk, truth = offset[0][:3], offset[1][:3]
     expected = calibrated(study, bulk, truth).predict(bulk)
     assert_allclose(calibrated(study, bulk, change(truth)).predict(bulk), expected, atol=1e-6)
+
+
+def test_a_series_is_one_sample_or_one_type(study, offset):
+    bulk, truth = offset
+    for n, series, frame in [(1, truth.iloc[0], truth[:1]), (3, truth.B[:3], truth[["B"]][:3])]:
+        found, expected = (calibrated(study, bulk[:n], one).reference_ for one in (series, frame))
+        assert_allclose(found.calibration, expected.calibration)
+        assert found.calibration[0] > 1.1
 
 
 def test_types_that_were_not_measured(study, offset):

@@ -23,6 +23,9 @@ def test_a_users_markers_are_used_and_the_lost_ones_named(study):
     assert list(model.reference_.genes) == own
     assert_allclose(model.predict(study.bulk), study.truth, atol=0.08)
 
+    masked = ConvolutionDeconvolver(markers=study.cells.columns.isin(own))
+    assert list(masked.fit(study.cells, study.labels).reference_.genes) == own
+
     by_type = {"B": own[:60], "T": [gene.upper() for gene in own[50:]]}
     reused = ConvolutionDeconvolver(study.model.reference_, markers=by_type).fit()
     assert_allclose(reused.predict(study.bulk), model.predict(study.bulk))

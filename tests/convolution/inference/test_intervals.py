@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import logit
 
 from skdeconv import ConvolutionDeconvolver, Reference, make_pseudobulk
 from skdeconv.datasets import make_convolution
@@ -56,6 +57,20 @@ def test_intervals_widen_with_the_misfit(study):
     noise = np.random.default_rng(0).normal(size=600)
     bounds = [study.model.predict_interval(study.bulk * np.exp(sd * noise)) for sd in (0, 1)]
     assert 1.5 < np.ptp(bounds[1], axis=0).mean() / np.ptp(bounds[0], axis=0).mean() < 3
+
+
+def test_with_very_many_genes_an_interval_is_the_documented_allowances():
+    random = np.random.default_rng(0)
+    means = random.lognormal(0, 2, (3, 30_000))
+    bulk = [[0.5, 0.5, 0]] @ means * random.lognormal(0, 0.6, 30_000)
+    model = ConvolutionDeconvolver(Reference(means), n_markers="all").fit()
+    lower, upper = (bound[0] for bound in model.predict_interval(bulk))
+    reach = 1.96 * np.sqrt(1 - model.diagnose(bulk).r2[0])
+    absolute = 0.3 * reach / 3
+    assert upper[2] == pytest.approx(absolute, rel=0.02)
+    # The odds of two equal types take the shared bias of both.
+    in_logits = np.hypot(np.sqrt(2) * 0.6 * reach, logit(0.5 + absolute))
+    assert_allclose([-logit(lower[0]), logit(upper[0])], in_logits, rtol=0.05)
 
 
 def test_a_test_rejects_where_the_lower_bound_is_positive(study):

@@ -37,6 +37,7 @@ def test_the_missing_share_is_recovered_and_covered(tumours):
     assert -model.score(tumours.bulk, truth) < 0.04
     assert ((lower <= truth) & (truth <= upper)).mean(axis=None) > 0.9
     assert np.mean(upper - lower) < 0.35
+    assert 0.25 < upper[0, -1] < 0.45  # a sample of known types alone cannot prove that it is
     pvalues = model.test_absence(tumours.bulk).pvalue[:, -1]
     assert pvalues[0] > 0.2
     assert pvalues[truth.unknown > 0.5].max() < 0.01

@@ -32,6 +32,15 @@ def test_three_samples_remove_an_offset_and_narrow_the_intervals(study, offset):
     assert 0.5 < np.mean(upper - lower) / np.ptp(before, axis=0).mean() < 0.8
 
 
+def test_measurements_that_no_factor_explains_widen_the_intervals(study, offset):
+    bulk, truth = offset
+    measured = truth * np.random.default_rng(0).lognormal(0, 1, truth.shape)
+    measured = measured.div(measured.sum(axis=1), axis=0)
+    lower, upper = calibrated(study, bulk[:10], measured[:10]).predict_interval(bulk[10:])
+    assert ((lower <= measured[10:]) & (measured[10:] <= upper)).mean(axis=None) > 0.85
+    assert np.mean(upper - lower) < 0.65
+
+
 def test_the_factors_minimise_the_documented_loss(study, offset):
     bulk, truth = offset[0][:4], offset[1][:4].to_numpy()
     estimates = study.model.predict(bulk)

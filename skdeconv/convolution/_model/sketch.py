@@ -21,7 +21,10 @@ def sketch(covariances: Full) -> LowRank | None:
         return None
     loadings, specific = zip(*(_factors(one, rank) for one in covariances.matrices()), strict=True)
     owners = np.repeat(np.arange(n_types), list(map(len, loadings)))
-    return LowRank(np.array(specific), np.vstack(loadings), owners) if len(owners) else None
+    # A type that uses up the rank has more factors, without which a rehearsal would mislead.
+    if not 0 < max(map(len, loadings)) < rank:
+        return None
+    return LowRank(np.array(specific), np.vstack(loadings), owners)
 
 
 def _factors(matrix: Array, rank: int) -> tuple[Array, Array]:

@@ -27,6 +27,10 @@ def close_types(n_types, n_genes, n_samples, n_factors=3):
     return means, covariances, np.einsum("ij,ijg->ig", shares, profiles)
 
 
+def neighbours(n_genes):
+    return 0.5 ** np.abs(np.subtract.outer(range(n_genes), range(n_genes)))
+
+
 def test_a_type_is_not_left_at_zero_when_its_covariance_shows_it():
     means, covariances, bulk = close_types(6, 300, 60)
     stopping, centre, n_trapped = Stopping(1e-6, 500), np.full(6, 1 / 6), 0
@@ -39,20 +43,20 @@ def test_a_type_is_not_left_at_zero_when_its_covariance_shows_it():
     assert n_trapped
 
 
-def test_a_sketch_recovers_strong_factors_and_ignores_weak_correlations():
+def test_a_sketch_recovers_strong_factors_unless_they_are_weak_or_many():
     matrices = close_types(2, 200, 1)[1].to_array()
     matrices[0, 7] = matrices[0, :, 7] = 0  # a gene that never varies
     assert_allclose(sketch(Full(matrices)).to_array(), matrices, atol=1e-6)
-    neighbours = 0.5 ** np.abs(np.subtract.outer(range(200), range(200)))
-    assert sketch(Full([neighbours, neighbours])) is None
+    assert sketch(Full([neighbours(200)] * 2)) is None
+    assert sketch(Full(close_types(2, 200, 1, n_factors=15)[1].to_array())) is None
 
 
-@pytest.mark.parametrize("n_factors", [3, 20])
+@pytest.mark.parametrize("weak", [0, 0.5])
 @pytest.mark.parametrize("fit_noise", [False, True])
-def test_a_rehearsal_changes_no_estimate(monkeypatch, n_factors, fit_noise):
-    means, covariances, bulk = close_types(3, 160, 5, n_factors)
+def test_a_rehearsal_changes_no_estimate(monkeypatch, weak, fit_noise):
+    means, covariances, bulk = close_types(3, 160, 5)
     bulk[0, :20] = np.nan
-    reference = Reference(means, covariances.to_array())
+    reference = Reference(means, covariances.to_array() + weak * neighbours(160))
     model = ConvolutionDeconvolver(reference, fit_scale=fit_noise, fit_noise=fit_noise, tol=1e-7)
     rehearsed = model.fit().predict(bulk)
     assert model._engine.panel.signature.sketch is not None

@@ -52,6 +52,8 @@ from ._solver.rounds import Fit, StoppingRule
 from ._solver.row_posteriors import solve_rows
 from .rank import rank_curve
 
+_ENOUGH_ROWS = 10_000  # of a taller table, to know its errors within a percent or two
+
 
 class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill the gaps of a count table with Poisson log-normal PCA.
@@ -531,12 +533,12 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @atomic_fit
     @single_threaded_blas()
-    def _fit(self, X: Table, sample_weight: ArrayLike | None) -> Rows:
-        """Return the posteriors of the rows that had a part in the fit."""
+    def _fit(self, X: Table, sample_weight: ArrayLike | None) -> Rows | None:
+        """Return the rows' posteriors as any later call will find them, unless the table is tall."""
         layout, table = self._learn_input(X, sample_weight)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         fit = self._solve(table)
-        rows = solve_rows(table, fit.parameters)  # afresh, as any later call will find them
+        rows = fit.rows if fit.piloted else solve_rows(table, fit.parameters)
         self._store(layout, table, fit, rows)
         if not self.converged_:
             warn(
@@ -544,7 +546,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 "or lower q.",
                 ConvergenceWarning,
             )
-        return rows
+        return None if fit.piloted else rows
 
     @single_threaded_blas()
     def _transform(self, X: Table, rows: Rows | None = None) -> Table:
@@ -577,8 +579,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _store(self, layout: Layout, table: CountTable, fit: Fit, rows: Rows) -> None:
         parameters = fit.parameters
-        self._layout, self._forecaster = layout, Forecaster.learn(table, parameters, rows)
-        self._uncertainty = uncertainty = measure_uncertainty(table, parameters, fit.rows)
+        some, sampled = table.sample(_ENOUGH_ROWS)
+        self._layout, self._forecaster = layout, Forecaster.learn(some, parameters, rows.take(sampled))
+        self._uncertainty = uncertainty = measure_uncertainty(some, parameters, fit.rows.take(sampled))
         self._n_rows = table.weights.sum()
 
         self.q_ = parameters.q if self.q == "auto" else int(self.q)

@@ -36,7 +36,6 @@ from .drift import drift_root
 
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
-_ENOUGH_ROWS = 10_000  # of a taller table, to know its errors within a percent or two
 _FLAT_PRIOR_SHARE = 0.1
 
 
@@ -85,13 +84,12 @@ class _Examined(NamedTuple):
 
 
 def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -> Uncertainty:
-    table, sampled = table.sample(_ENOUGH_ROWS)
     predictor = Predictor(parameters)
     prior = column_precision(parameters) / parameters.prior_scale[:, None, None]
     k, d, e = parameters.theta.shape[1], parameters.d, len(parameters.cell_coef)
     if not parameters.model.bayesian:  # a column with no data would have no finite error
         prior[:, :k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(k))
-    examine = table.memoised(lambda b: _examine(b, rows.take(sampled[b.rows]), predictor))
+    examine = table.memoised(lambda b: _examine(b, rows.take(b.rows), predictor))
 
     def informations(block: Block) -> tuple[Array, ...]:
         belief, terms, information, _, leverage = examine(block)

@@ -53,4 +53,4 @@ def start_fit(table: CountTable, model: CountModel, q: int, stopping: StoppingRu
     if pilot is table:
         return fit
     parameters = adapt_to_table(maximize(pilot, fit, stopping).parameters, table)
-    return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
+    return Fit(parameters, solve_rows(table, parameters, max_steps=1), piloted=model.bayesian)

@@ -19,6 +19,9 @@ from .._model.rows import Rows
 
 # Diagonal variances care how the axes are turned, which makes their problem the harder one.
 _MAX_EVALS, _MAX_EVALS_IF_DIAGONAL = 6, 40
+# The coefficients trade with the rows' average position, so on a table of any size the frame must
+# be found to well within a standard error.
+_ROUGHEST = 0.1
 _ROWS_AT_ONCE = 4096  # bounds the working copies of a tall table's precisions
 
 
@@ -114,7 +117,7 @@ def _best_frame(
     best = minimize(
         loss,
         np.zeros(parameters.q * k),
-        is_converged=lambda x, gradient: float(gradient @ gradient) < tolerance,
+        is_converged=lambda x, gradient: float(gradient @ gradient) < min(tolerance, _ROUGHEST),
         max_evals=_MAX_EVALS if bayesian else _MAX_EVALS_IF_DIAGONAL,
     )
     return frame_at(best.x)

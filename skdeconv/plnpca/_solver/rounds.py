@@ -62,6 +62,9 @@ class Fit:
     n_evals: int = 0
     promised_gain: float = np.inf
     converged: bool = False
+    # Whether it starts from the fit to a sample. Rank and variances are then settled, and the gain
+    # of a round says only how far off that start was.
+    piloted: bool = False
 
 
 def maximize(
@@ -74,7 +77,7 @@ def maximize(
     constant = table.total(lambda block: block.weights @ fixed_terms(block))
     curvature = measure_curvature(table, fit.parameters, fit.rows)
     elbo, gain, trust = curvature.elbo + constant, 0.0, 1.0
-    prunes, closing = fit.parameters.model.alpha == "auto", False
+    prunes, closing = fit.parameters.model.alpha == "auto" and not fit.piloted, False
     while fit.n_evals < stopping.maxeval and len(fit.elbo_path) < stopping.max_rounds:
         tolerance = stopping.ftol_abs + stopping.ftol_rel * abs(elbo)
         enough = _ROUND_SHARE * max(gain, tolerance)
@@ -102,7 +105,7 @@ def maximize(
         on_round()
 
         pruned = not prunes or (closing and len(fit.elbo_path) >= _SETTLING_ROUNDS)
-        steady = max(abs(gain), fit.promised_gain) <= tolerance
+        steady = fit.promised_gain <= tolerance and (fit.piloted or abs(gain) <= tolerance)
         fit.converged = bool(comparable and pruned and steady)
         if fit.converged or (pruned and gain == 0):
             break

@@ -580,8 +580,13 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _store(self, layout: Layout, table: CountTable, fit: Fit, rows: Rows) -> None:
         parameters = fit.parameters
         some, sampled = table.sample(_ENOUGH_ROWS)
-        self._layout, self._forecaster = layout, Forecaster.learn(some, parameters, rows.take(sampled))
-        self._uncertainty = uncertainty = measure_uncertainty(some, parameters, fit.rows.take(sampled))
+        self._layout, self._forecaster = (
+            layout,
+            Forecaster.learn(some, parameters, rows.take(sampled)),
+        )
+        self._uncertainty = uncertainty = measure_uncertainty(
+            some, parameters, fit.rows.take(sampled)
+        )
         self._n_rows = table.weights.sum()
 
         self.q_ = parameters.q if self.q == "auto" else int(self.q)

@@ -18,6 +18,10 @@ KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down
 _MAX_LOG_RATE = 200.0  # an overflow in a gap would survive its zero effort, as NaN
 _MAX_LOG_DISPERSION = 50.0  # no count can tell this from the Poisson law
 _MIN_VARIANCE = 1e-12
+# Gauss-Hermite: the sides, √3 standard deviations away, and the weights. The mean comes last, so
+# that what the kernel leaves behind is the mean's.
+_THREE_NODES = (-1.0, 1 / 6), (1.0, 1 / 6), (0.0, 2 / 3)
+_N_SUMS, _N_WORK_ARRAYS = 6, 7  # the first terms are sums over those nodes
 # Predictions are made once, and can afford a finer rule than the fit's three points.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= math.sqrt(2 * math.pi)
@@ -29,36 +33,39 @@ class CellTerms(NamedTuple):
     value: Array
     slope: Array  # the derivative in the predictor's mean
     curvature: Array  # minus twice the derivative in the predictor's variance
-    information: Array  # Fisher's, on the log of the expected count
-    # The rest is filled only for a model that has these parts.
-    elasticity: Array  # the slope of that log in the predictor
+    # From here on, a model fills only what it needs.
     dispersion_score: Array  # the derivative in the log dispersion
     noise_score: Array  # in the slope of the log dispersion
+    ceiling_score: Array  # in the log ceiling
+    information: Array  # Fisher's, on the log of the expected count
+    level: Array  # the log rate at the predictor's mean
+    elasticity: Array  # its slope in the predictor
     gamma_share: Array  # the share of the count's variance that the dispersion causes
-    ceiling_score: Array  # the derivative in the log ceiling
-    presence_score: Array  # in the logit of presence
+    presence_score: Array  # the derivative in the logit of presence
 
 
 def cell_terms(block: Block, mean: Array, variance: Array, parameters: Parameters) -> CellTerms:
     # One allocation, which the allocator hands back for the next block. Separate arrays come as
     # fresh pages each time, and faulting those in took longer than the arithmetic.
-    space, model = np.empty((len(CellTerms._fields), *mean.shape)), parameters.model
+    n_terms, model = len(CellTerms._fields), parameters.model
+    space = np.empty((n_terms + _N_WORK_ARRAYS, *mean.shape))
     # The kernels run along all cells at once, as the rows of a narrow table would not vectorise.
-    flat = CellTerms(*space.reshape(len(space), -1))
+    flat = space.reshape(len(space), -1)
+    out = CellTerms(*flat[:n_terms])
     cells = block.counts.ravel(), block.effort.ravel(), mean.ravel(), variance.ravel()
     if model.dispersion or model.ceiling:
-        of_columns = np.empty((3, *mean.shape))
-        np.add(parameters.log_ceilings, block.headroom[:, None], out=of_columns[0])
-        of_columns[1] = parameters.ceiling_variance
-        of_columns[2] = finite_dispersions(parameters.log_dispersions)
-        falling = parameters.noise_slope if model.falling_noise else None
-        noise = falling, parameters.log_typical_rate
-        _negative_binomial(*cells, *of_columns.reshape(3, -1), *noise, flat)
+        noise = parameters.noise_slope, parameters.log_typical_rate
+        space[:_N_SUMS] = 0
+        np.add(parameters.log_ceilings, block.headroom[:, None], out=space[-2])
+        space[-1] = finite_dispersions(parameters.log_dispersions)
+        _negative_binomial(*cells, flat[-2], flat[-1], *noise, flat[n_terms:], out)
+        space[-1] = parameters.ceiling_variance
+        _charge_for_ceiling(flat[-1], *noise, out)
     else:
-        _poisson(*cells, flat)
+        _poisson(*cells, out)
     if model.zero_inflation:
-        _inflate_zeros(cells[0], presence_logit(block, parameters).ravel(), flat)
-    return CellTerms(*space)
+        _inflate_zeros(cells[0], presence_logit(block, parameters).ravel(), out)
+    return CellTerms(*space[:n_terms])
 
 
 @kernel
@@ -93,40 +100,6 @@ def dispersion_at(level: float, dispersion: float, noise_slope: float, typical: 
     return dispersion * exp(min(max(change, -_MAX_LOG_DISPERSION), _MAX_LOG_DISPERSION))
 
 
-@inlined
-def _dispersion_terms(
-    count: float, level: float, dispersion: float, noise_slope: float, typical: float
-) -> tuple[float, float, float]:
-    """The dispersion r at one log rate, with the log-gamma terms and their slope in log r."""
-    r = dispersion_at(level, dispersion, noise_slope, typical)
-    value, slope = log_rising_ratio(count, r)
-    return r, value, slope
-
-
-@inlined
-def _node(
-    count: float,
-    effort: float,
-    level: float,
-    gammas: tuple[float, float, float],
-    noise_slope: float,
-) -> tuple[float, float, float, float]:
-    """At one log rate: the log-likelihood, its slopes in that and in log r, and the information."""
-    r, value, in_r = gammas
-    expected = effort * exp(level)
-    log_inflation, calm = log1p(expected / r), r / (r + expected)
-    residual = (count - expected) * calm
-    value += count * level - (count + r) * log_inflation
-    in_r += count - residual - r * log_inflation
-    return value, residual + noise_slope * in_r, in_r, expected * calm
-
-
-@inlined
-def _average(low: float, middle: float, high: float) -> float:
-    """Three-point Gauss-Hermite, whose nodes are the mean and √3 standard deviations from it."""
-    return (low + 4 * middle + high) / 6
-
-
 @kernel
 def _negative_binomial(
     counts: Array,
@@ -134,52 +107,64 @@ def _negative_binomial(
     mean: Array,
     variance: Array,
     log_ceiling: Array,
-    ceiling_variance: Array,
     dispersion: Array,
-    falling_noise: float | None,
+    noise_slope: float,
     typical: float,
+    work: Array,
     out: CellTerms,
 ) -> None:
-    """Numba compiles this apart for a ``falling_noise`` of None, where the nodes share their r."""
-    noise_slope = 0.0 if falling_noise is None else falling_noise
-    for i in range(len(counts)):
-        count, work, top = counts[i], effort[i], log_ceiling[i]
-        reach = np.sqrt(3 * max(variance[i], _MIN_VARIANCE))
-        level0, elasticity0 = log_rate(mean[i] - reach, top)
-        level, elasticity = log_rate(mean[i], top)
-        level2, elasticity2 = log_rate(mean[i] + reach, top)
-        gammas = _dispersion_terms(count, level, dispersion[i], noise_slope, typical)
-        gammas0 = gammas2 = gammas
-        if falling_noise is not None:
-            gammas0 = _dispersion_terms(count, level0, dispersion[i], noise_slope, typical)
-            gammas2 = _dispersion_terms(count, level2, dispersion[i], noise_slope, typical)
-        value0, in_level0, in_r0, _ = _node(count, work, level0, gammas0, noise_slope)
-        value, in_level, in_r, information = _node(count, work, level, gammas, noise_slope)
-        value2, in_level2, in_r2, _ = _node(count, work, level2, gammas2, noise_slope)
-        slope0, slope2 = in_level0 * elasticity0, in_level2 * elasticity2
+    """Average over three nodes of the predictor.
 
-        # An uncertain ceiling costs half its variance times the cell's information on it.
-        # Otherwise it would sink to fit the noise of its column's largest count. It is charged
-        # at the middle node, whose weight is 2/3.
-        charge = ceiling_variance[i] / 2 * information * (1 - elasticity) ** 2
-        gamma_share = information / gammas[0]
-        in_r -= 1.5 * charge * gamma_share
-        in_level -= 1.5 * charge * (1 - (1 - noise_slope) * gamma_share)
-        bend = charge * 2 * KNEE * (elasticity - _TAIL_POWER) / (1 - _TAIL_POWER)
-        slope = _average(slope0, in_level * elasticity, slope2) - bend
+    Several short loops are faster than one long one, as the processor can overlap their turns.
+    """
+    reach, expected, r, gammas, gammas_in_r = work[0], work[1], work[2], work[3], work[4]
+    cells, level, elasticity = range(len(counts)), out.level, out.elasticity
+    for i in cells:
+        reach[i] = np.sqrt(3 * max(variance[i], _MIN_VARIANCE))
+    for side, weight in _THREE_NODES:
+        for i in cells:
+            level[i], elasticity[i] = log_rate(mean[i] + side * reach[i], log_ceiling[i])
+        for i in cells:
+            expected[i] = effort[i] * exp(level[i])
+        if side < 0 or noise_slope:  # or else the first node's still hold
+            for i in cells:
+                r[i] = dispersion_at(level[i], dispersion[i], noise_slope, typical)
+            for i in cells:
+                gammas[i], gammas_in_r[i] = log_rising_ratio(counts[i], r[i])
+        for i in cells:
+            count, log_inflation = counts[i], log1p(expected[i] / r[i])
+            residual = (count - expected[i]) * r[i] / (r[i] + expected[i])
+            in_r = gammas_in_r[i] + count - residual - r[i] * log_inflation
+            in_level = residual + noise_slope * in_r
+            out.value[i] += weight * (gammas[i] + count * level[i] - (count + r[i]) * log_inflation)
+            out.slope[i] += weight * in_level * elasticity[i]
+            out.curvature[i] -= side * in_level * elasticity[i] / (2 * reach[i])
+            out.dispersion_score[i] += weight * in_r
+            out.noise_score[i] += weight * in_r * (level[i] - typical)
+            out.ceiling_score[i] += weight * in_level * (1 - elasticity[i])
+    for i in cells:
+        out.gamma_share[i] = expected[i] / (r[i] + expected[i])
+        out.information[i] = r[i] * out.gamma_share[i]
 
-        out.value[i] = _average(value0, value, value2) - charge
-        out.slope[i] = slope
-        out.curvature[i] = (slope0 - slope2) / (2 * reach)
-        out.information[i] = information
-        out.elasticity[i] = elasticity
-        out.dispersion_score[i] = _average(in_r0, in_r, in_r2)
-        out.gamma_share[i] = gamma_share
-        out.ceiling_score[i] = _average(in_level0, in_level, in_level2) - slope
-        if falling_noise is not None:
-            out.noise_score[i] = _average(
-                in_r0 * (level0 - typical), in_r * (level - typical), in_r2 * (level2 - typical)
-            )
+
+@kernel
+def _charge_for_ceiling(
+    variance: Array, noise_slope: float, typical: float, out: CellTerms
+) -> None:
+    """An uncertain ceiling costs half its variance times the cell's information on it.
+
+    Otherwise it would sink to fit the noise of its column's largest count.
+    """
+    for i in range(len(variance)):
+        elasticity, gamma_share = out.elasticity[i], out.gamma_share[i]
+        charge = variance[i] / 2 * out.information[i] * (1 - elasticity) ** 2
+        in_level = charge * (1 - (1 - noise_slope) * gamma_share)
+        in_bend = charge * 2 * KNEE * (elasticity - _TAIL_POWER) / (1 - _TAIL_POWER)
+        out.value[i] -= charge
+        out.slope[i] -= in_level * elasticity + in_bend
+        out.dispersion_score[i] -= charge * gamma_share
+        out.noise_score[i] -= charge * gamma_share * (out.level[i] - typical)
+        out.ceiling_score[i] -= in_level * (1 - elasticity) - in_bend
 
 
 @kernel

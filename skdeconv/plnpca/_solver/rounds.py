@@ -17,7 +17,8 @@ from .rotation import realign
 from .surrogate import Surrogate
 from .whitening import Whitening
 
-_EVALS_PER_ROUND = 5  # more gain little, as the frozen variances go stale
+# More gain little, as the frozen variances go stale. Without priors, those are small.
+_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS = 5, 15
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 _SETTLING_ROUNDS = 3  # before them, the start says more than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
@@ -82,7 +83,9 @@ def maximize(
         tolerance = stopping.ftol_abs + stopping.ftol_rel * abs(elbo)
         enough = _ROUND_SHARE * max(gain, tolerance)
         parameters, rows = _climb(table, fit, curvature, stopping, enough, trust)
-        parameters = climbed = realign(table, parameters, rows, curvature.row_roots, tolerance / 10)
+        if trust == 1 or parameters.model.bayesian:  # diagonal variances may lose by a turn
+            parameters = realign(table, parameters, rows, curvature.row_roots, tolerance / 10)
+        climbed = parameters
         del curvature  # a tall table's is large
         closing = closing or (len(fit.elbo_path) > 0 and gain < _CLOSING_GAIN * tolerance)
         if prunes and len(fit.elbo_path) + 1 >= _SETTLING_ROUNDS:
@@ -122,7 +125,8 @@ def _climb(
 ) -> tuple[Parameters, Rows]:
     """Run NLopt on all the means and point estimates at once, and go ``trust`` of the way."""
     surrogate, whitening = Surrogate(table, curvature), Whitening(table, curvature)
-    round_ends = fit.n_evals + _EVALS_PER_ROUND
+    budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
+    round_ends = fit.n_evals + budget
 
     def is_enough(x: Array, gradient: Array) -> bool:
         """Asked at each new best point, so a long line search is not cut short."""
@@ -138,7 +142,7 @@ def _climb(
         loss,
         np.zeros(whitening.size),
         is_converged=is_enough,
-        max_evals=int(min(4 * _EVALS_PER_ROUND, stopping.maxeval - fit.n_evals)),
+        max_evals=int(min(4 * budget, stopping.maxeval - fit.n_evals)),
         algorithm=stopping.algorithm,
     )
     fit.promised_gain = float(best.gradient @ best.gradient) / 2

@@ -23,6 +23,9 @@ _MAX_REACH = 2.0  # the most that one step changes a log rate
 _ROUNDING = 1e-14
 _SHORTEST_STEP = 1e-3
 _MAX_PATH_PRECISION = 1e8  # beyond it, what a path leaves to the factors is lost in rounding
+# In the first guess, a log count varies at least this much. Otherwise the largest counts would
+# decide alone, and could put huge rates on the zeros.
+_LEAST_NOISE = 0.1
 _ZERO_WEIGHT = 0.1  # in the first guess, for a zero that may be an absence
 
 
@@ -125,7 +128,7 @@ def _first_guess(block: Block, predictor: Predictor) -> tuple[Rows, Array]:
     """Regress each row's log rates on the loadings, weighted by their rough precision."""
     parameters, observed = predictor.parameters, block.effort > 0
     counts, zero = block.counts + 0.5, block.counts == 0
-    weights = observed / (1 / counts + np.exp(-parameters.log_dispersions))
+    weights = observed / (1 / counts + np.maximum(np.exp(-parameters.log_dispersions), _LEAST_NOISE))
     if parameters.model.zero_inflation:
         weights[zero] *= _ZERO_WEIGHT
     rows = Rows.zeros(len(counts), parameters)

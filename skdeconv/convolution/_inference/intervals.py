@@ -125,8 +125,8 @@ def _allowances(sample: Sample) -> _Allowances:
     left = varying + 1 / (1 / _CONSTANT_PART + n_measured / varying)
     left_in_group = members @ left / n_members
 
-    # Errors of the shares sum to zero, so those of a group's members partly cancel.
-    variances = absolute * left_in_group * n_members * (n_types - n_members) / (n_types - 1)
+    # A group has the error of one type, as its members mostly pick up each other's signal.
+    variances = absolute * left_in_group * (n_members < n_types)
     least = members @ calibration.errors / n_members if calibration else np.zeros(len(members))
 
     # The slope of a group's logit in a type's log amount is that type's part of its own side.

@@ -16,8 +16,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import load_oaks, make_counts
 from skdeconv.metrics import poisson_deviance
-from skdeconv.plnpca._model import counts as table
-from skdeconv.plnpca._solver import rounds as solver
+from skdeconv.plnpca._inputs import count_table as table
+from skdeconv.plnpca._solver import fitting as solver
 
 EXACT = {"fit_dispersion": False, "alpha": 0}
 VARIANTS = [

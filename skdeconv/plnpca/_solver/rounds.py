@@ -63,8 +63,8 @@ class Fit:
     n_evals: int = 0
     promised_gain: float = np.inf
     converged: bool = False
-    # Whether it starts from the fit to a sample. Rank and variances are then settled, and the gain
-    # of a round says only how far off that start was.
+    # Whether it starts from the fit to a sample. Rank and variances are then settled, so a round
+    # takes nearly all that is left to gain.
     piloted: bool = False
 
 
@@ -108,7 +108,7 @@ def maximize(
         on_round()
 
         pruned = not prunes or (closing and len(fit.elbo_path) >= _SETTLING_ROUNDS)
-        steady = fit.promised_gain <= tolerance and (fit.piloted or abs(gain) <= tolerance)
+        steady = max(fit.promised_gain, abs(gain) / (_CLOSING_GAIN if fit.piloted else 1)) <= tolerance
         fit.converged = bool(comparable and pruned and steady)
         if fit.converged or (pruned and gain == 0):
             break

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from ..._core.compiled import kernel
 from ..._core.types import Array
 from .._model.block import Block
+from .._model.linalg import weighted_grams
 
 T = TypeVar("T")
 
@@ -142,6 +143,24 @@ class CountTable:
     def attendance(self) -> Array:
         """The share of each row's cells that were observed with some effort."""
         return np.concatenate(list(self.map(lambda block: block.attendance)))
+
+    @cached_property
+    def cell_aliases(self) -> Array:
+        """The coefficients with which each column can stand in for a cell covariate, (p, d, e).
+
+        A covariate of the year, for one, is the same as a set of intercepts.
+        """
+        (p, e), d = self.cell_design.shape[1:], self.design.shape[1]
+        if not d * e:
+            return np.empty((p, d, e))
+
+        def sums(block: Block) -> tuple[Array, Array]:
+            weights = (block.weights[:, None] * (block.effort > 0)).T
+            products = (weights[:, None] * block.design.T) @ block.cell_design.swapaxes(0, 1)
+            return weighted_grams(weights, block.design), products
+
+        grams, products = self.total(sums)
+        return np.linalg.pinv(grams, hermitian=True) @ products
 
     @cached_property
     def _slices(self) -> list[slice]:

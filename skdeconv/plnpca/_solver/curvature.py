@@ -53,7 +53,7 @@ class Curvature:
     row_response: Array  # (n, q, e): how far the rows' means fall as ``cell_coef`` rises
     loading_stiffness: Array  # (p, q, q): how the rows' variances resist each column's loadings
     column_information: Array  # (p, size, size) on ``COLUMN_PARTS``, without their prior
-    shared_information: Array  # on ``SHARED_PARTS``, with their prior
+    shared_information: Array  # on ``SHARED_PARTS`` net of their aliases, with their prior
 
 
 def measure_curvature(
@@ -66,6 +66,7 @@ def measure_curvature(
     response = np.empty((n, q, len(parameters.cell_coef)))
     doubt = diagonals(parameters.theta_covariance)[:, parameters.d :].sum(axis=1)
     doubt /= doubt.mean() or 1
+    aliases = table.cell_aliases
 
     def measure(block: Block) -> tuple[Array | int, ...]:
         old, at, weights = rows.take(block.rows), block.rows, block.weights[:, None]
@@ -84,7 +85,10 @@ def measure_curvature(
         covariance = pack(factor_covariance(new.precision, model.bayesian, roots[at])[0])
         # A count far above its mean bends the likelihood more than Fisher's information says.
         information = predictor_information(terms, parameters, at_least=terms.curvature)
-        shared, response[at] = shared_information(block, belief, terms, information, predictor)
+        net = block
+        if aliases.size:
+            net = block._replace(cell_design=block.cell_design - np.tensordot(block.design, aliases, (1, 1)))
+        shared, response[at] = shared_information(net, belief, terms, information, predictor)
         if paths:
             information = information * (1 - paths.precision * paths.variance)
         return (

@@ -30,7 +30,11 @@ class Whitening:
         self._column_roots = inverse_root(ridged(information + prior))
         # A prior that ties the columns together does not resist their moving together.
         self._common = common_loadings(gram(self._column_roots), prior, self._origin)
-        self._shared_root = inverse_root(ridged(curvature.shared_information[None]))[0]
+        # The columns give way to a cell covariate that they can stand in for. Only their prior resists.
+        self._aliases = _aliases(table, self._origin)
+        resistance = (self._aliases - self._aliases.mean(axis=0)).swapaxes(1, 2) @ prior @ self._aliases
+        shared = curvature.shared_information + resistance.sum(axis=0)
+        self._shared_root = inverse_root(ridged(shared[None]))[0]
 
         self._n_own = len(information) * len(floor)
         self._n_columns = self._n_own + len(floor)
@@ -44,6 +48,7 @@ class Whitening:
             apply(self._column_roots.mT, own) + self._common @ x[self._n_own : self._n_columns]
         )
         shared = x[self._n_columns : self._n_parameters] @ self._shared_root
+        columns -= self._aliases @ shared
         rows = x[self._n_parameters :].reshape(self._means.shape)
         means = self._means + self._row_scale * apply(self._row_roots.mT, rows)
         if self._row_response.size:
@@ -56,8 +61,19 @@ class Whitening:
         common = columns.ravel() @ self._common.reshape(self._n_own, -1)
         shared = np.empty(0)
         if self._shared_root.size:
-            shared = side_by_side(at.gradient, SHARED_PARTS)
+            shared = side_by_side(at.gradient, SHARED_PARTS) - np.tensordot(columns, self._aliases)
         if self._row_response.size:
             shared[self._cell_coef] -= np.tensordot(at.row_gradient, self._row_response)
         means = self._row_scale * apply(self._row_roots, at.row_gradient)
         return np.concatenate([own, common, self._shared_root @ shared, means.ravel()])
+
+
+def _aliases(table: CountTable, parameters: Parameters) -> Array:
+    """How far each of a column's ``COLUMN_PARTS`` falls as each of ``SHARED_PARTS`` rises."""
+    columns, shared = parameters.slots(COLUMN_PARTS), parameters.slots(SHARED_PARTS)
+    sizes = columns[COLUMN_PARTS[-1]].stop, shared[SHARED_PARTS[-1]].stop
+    aliases = np.zeros((table.shape[1], *sizes))
+    aliases[:, : parameters.d, shared["cell_coef"]] = table.cell_aliases
+    if parameters.model.zero_inflation:
+        aliases[:, columns["presence_coef"], shared["cell_presence_coef"]] = table.cell_aliases
+    return aliases

@@ -47,8 +47,8 @@ from ._model.parameters import CountModel
 from ._model.process import Timeline
 from ._model.rows import Rows
 from ._outputs import filled_table, fit_indicator, for_set_output, with_indicators
-from ._solver.fitting import fit_rank
-from ._solver.rounds import Fit, StoppingRule
+from ._solver.fitting import fit_rank, stopping_rule
+from ._solver.rounds import Fit
 from ._solver.row_posteriors import solve_rows
 from .rank import rank_curve
 
@@ -68,7 +68,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Parameters
     ----------
     q : int or "auto", default="auto"
-        The number of latent factors. ``"auto"`` takes the one that best predicts held-out cells.
+        The number of latent factors. A learnt prior switches off those that the data do not
+        support. ``"auto"`` starts from plenty and keeps the rest; with ``times``, it is 1.
     times : "columns" or sequence of p numbers or dates, optional
         When each count column was counted, so that near times inform each other. ``"columns"``
         reads them from the count columns' labels. Without it, the columns have no order.
@@ -85,7 +86,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Whether counts are negative binomial, with a dispersion for each column, or Poisson.
     fit_ceiling : bool, default=True
         Whether each column's rate levels off at a fitted ceiling, which keeps the log-normal tail
-        from imputing absurd counts. ``fit_dispersion=False`` and ``alpha=0`` each turn it off.
+        from imputing absurd counts. The model of :func:`miss_plnpca` never has one.
     zero_inflation : bool, default=False
         Whether to add a logistic model of presence on the same covariates.
     alpha : float or "auto", default="auto"
@@ -102,23 +103,24 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     layer : str, optional
         The layer of an AnnData that holds the counts. By default they are its ``X``.
     tol : float, default=3e-4
-        The fit stops when a round of the solver gains less than this share of the ELBO.
+        The fit stops when a round of the solver gains less than this share of the evidence lower
+        bound (ELBO). With covariates, zero inflation or times it goes 5 times further, and with
+        ``alpha=0`` 300 times.
     max_iter : int, default=300
         The most rounds of the solver.
     random_state : int, RandomState or None, default=None
-        Seeds the held-out cells of ``q="auto"``, and the draws behind intervals and samples.
+        Seeds the draws behind intervals and samples. Fills and estimates do not depend on it.
     n_jobs : int, optional
-        The number of threads, or of joblib workers for the rank search. Results do not depend
-        on it.
+        The number of threads. Results do not depend on it.
     verbose : bool, default=False
         Whether to show progress bars.
 
     Attributes
     ----------
     q_ : int
-        The rank that was fitted.
+        The number of factors. With an integer ``q``, any that are switched off have zero loadings.
     rank_curve_ : RankCurve or None
-        With ``q="auto"``, the ``ranks`` tried, with their held-out ``loss``.
+        With ``q="auto"``, the share of the variance (``loss``) that each of the ``ranks`` leaves.
     count_columns_, count_names_ : ndarray of shape (p,)
         The positions and the names of the count columns.
     times_ : ndarray of shape (p,) or None
@@ -128,13 +130,17 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     covariate_names_, cell_covariate_names_ : ndarray of shape (d,) and (e,)
         The names of the encoded terms.
     intercept_, coef_, cell_coef_ : ndarray of shape (p,), (p, d) and (e,)
-        Effects on the log of the expected count below the ceiling, in the covariates' own units.
+        Effects on the log of the expected count, in the covariates' own units, for a row at a
+        given latent position and below the ceiling.
     intercept_se_, coef_se_, cell_coef_se_ : ndarray of the same shapes
         Their sandwich standard errors.
     presence_intercept_, presence_coef_, presence_cell_coef_ : ndarray of the same shapes
         Effects on the logit of presence. None without ``zero_inflation``.
+    presence_intercept_se_, presence_coef_se_, presence_cell_coef_se_ : ndarray of the same shapes
+        Their standard errors, or None.
     dispersion_ : ndarray of shape (p,)
-        The ``r`` of the variance ``mean + mean² / r``. Infinite for Poisson counts.
+        The ``r`` of the variance ``mean + mean² / r``. Infinite for Poisson counts. With ``times``
+        it grows with the mean, and this is its value at the typical positive count.
     ceiling_ : ndarray of shape (p,)
         The rate, for one unit of effort, at which a column levels off. Infinite if not fitted.
     loadings_ : ndarray of shape (p, q)
@@ -142,7 +148,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     components_ : ndarray of shape (q, p)
         The orthonormal axes on which :meth:`latent` scores the rows, by decreasing variance.
     explained_variance_, explained_variance_ratio_ : ndarray of shape (q,)
-        The variance of the training rows' scores, and its share of their total.
+        The variance of the training rows' scores, and its share of the whole variance of the log
+        counts, noise included.
     elbo_ : float
         The evidence lower bound reached, with the priors' terms.
     elbo_path_ : ndarray of shape (n_iter,)
@@ -157,7 +164,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     >>> import numpy as np
     >>> from skdeconv import PLNPCAImputer
     >>> birds = np.array([[10, 20, 30], [1, 2, 3], [50, 100, 150], [20, np.nan, 60]])
-    >>> filled = PLNPCAImputer(random_state=0).fit_transform(birds)
+    >>> filled = PLNPCAImputer().fit_transform(birds)
     >>> bool(35 < filled[3, 1] < 45)
     True
     """
@@ -365,7 +372,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Returns
         -------
         float
-            Higher is better. On held-out rows it does not reward rank as such.
+            Higher is better. A factor that was switched off costs a little, so that a search
+            over ``q`` prefers the smallest rank that does as well.
         """
         found = self._criteria(X, sample_weight)
         n_idle = self.q_ - self._forecaster.parameters.q
@@ -481,7 +489,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @validated(level=[LEVEL])
     def confidence_intervals(self, level: float = 0.95) -> Bunch:
-        """Bound the coefficients, from their sandwich standard errors.
+        """Bound the coefficients, from their standard errors.
 
         Parameters
         ----------
@@ -492,7 +500,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         Bunch
             ``intercept``, ``coef`` and ``cell_coef``, each a pair ``(lower, upper)`` of arrays
-            shaped as the attribute of that name.
+            shaped as the attribute of that name. With ``zero_inflation``, also the three that
+            begin with ``presence_``.
         """
         check_is_fitted(self)
         reach = norm.ppf((1 + level) / 2)
@@ -573,7 +582,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _solve(self, table: CountTable) -> Fit:
         model = self._model()
-        stopping = StoppingRule.for_model(model, self.tol, self.max_iter)
+        stopping = stopping_rule(table, model, self.tol, self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
             return fit_rank(table, model, self.q, stopping, bar.update)
 

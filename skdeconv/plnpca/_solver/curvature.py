@@ -87,7 +87,9 @@ def measure_curvature(
         information = predictor_information(terms, parameters, at_least=terms.curvature)
         net = block
         if aliases.size:
-            net = block._replace(cell_design=block.cell_design - np.tensordot(block.design, aliases, (1, 1)))
+            net = block._replace(
+                cell_design=block.cell_design - np.tensordot(block.design, aliases, (1, 1))
+            )
         shared, response[at] = shared_information(net, belief, terms, information, predictor)
         if paths:
             information = information * (1 - paths.precision * paths.variance)

@@ -15,7 +15,20 @@ from .start import adapt_to_table, initial_parameters
 _START_RANKS = 30, 60  # the second, if the data use every factor of the first
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
 _ROW_STEPS_AT_START = 2
+_TIGHTER_FOR_ESTIMATES, _TIGHTER_WITHOUT_PRIORS = 5, 300
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number
+
+
+def stopping_rule(
+    table: CountTable, model: CountModel, tol: float, max_rounds: int
+) -> StoppingRule:
+    """Fills settle long before the ELBO does, but coefficients and trends lie along flat ridges."""
+    has_terms = table.design.shape[1] > 1 or table.cell_design.size or model.zero_inflation
+    if not model.bayesian:
+        tol /= _TIGHTER_WITHOUT_PRIORS
+    elif has_terms or model.timeline:
+        tol /= _TIGHTER_FOR_ESTIMATES
+    return StoppingRule(ftol_rel=tol, max_rounds=max_rounds)
 
 
 def fit_rank(

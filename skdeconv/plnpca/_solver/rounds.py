@@ -9,7 +9,7 @@ from ..._core.optimize import minimize
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.elbo import fixed_terms
-from .._model.parameters import CountModel, Parameters
+from .._model.parameters import Parameters
 from .._model.rows import Rows
 from .curvature import Curvature, measure_curvature
 from .pruning import prune
@@ -22,7 +22,6 @@ _EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS = 5, 15
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 _SETTLING_ROUNDS = 3  # before them, the start says more than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
-_TIGHTER_IF_EXACT, _TIGHTER_WITH_TIMES = 300, 3
 _LEAST_TRUST = 1e-3  # a shorter step that still loses ELBO is lost in rounding
 
 
@@ -39,18 +38,6 @@ class StoppingRule:
     ftol_abs: float = 1e-4
     maxeval: float = np.inf
     max_rounds: float = np.inf
-
-    @classmethod
-    def for_model(cls, model: CountModel, tol: float, max_rounds: int) -> "StoppingRule":
-        """Tighten ``tol`` for the models whose ELBO has flat ridges. Their rounds are cheap."""
-        tighter = (
-            _TIGHTER_IF_EXACT
-            if not model.bayesian
-            else _TIGHTER_WITH_TIMES
-            if model.timeline
-            else 1
-        )
-        return cls(ftol_rel=tol / tighter, max_rounds=max_rounds)
 
 
 @dataclass
@@ -108,7 +95,9 @@ def maximize(
         on_round()
 
         pruned = not prunes or (closing and len(fit.elbo_path) >= _SETTLING_ROUNDS)
-        steady = max(fit.promised_gain, abs(gain) / (_CLOSING_GAIN if fit.piloted else 1)) <= tolerance
+        steady = (
+            max(fit.promised_gain, abs(gain) / (_CLOSING_GAIN if fit.piloted else 1)) <= tolerance
+        )
         fit.converged = bool(comparable and pruned and steady)
         if fit.converged or (pruned and gain == 0):
             break

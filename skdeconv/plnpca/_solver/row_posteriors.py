@@ -128,7 +128,9 @@ def _first_guess(block: Block, predictor: Predictor) -> tuple[Rows, Array]:
     """Regress each row's log rates on the loadings, weighted by their rough precision."""
     parameters, observed = predictor.parameters, block.effort > 0
     counts, zero = block.counts + 0.5, block.counts == 0
-    weights = observed / (1 / counts + np.maximum(np.exp(-parameters.log_dispersions), _LEAST_NOISE))
+    weights = observed / (
+        1 / counts + np.maximum(np.exp(-parameters.log_dispersions), _LEAST_NOISE)
+    )
     if parameters.model.zero_inflation:
         weights[zero] *= _ZERO_WEIGHT
     rows = Rows.zeros(len(counts), parameters)

@@ -32,7 +32,9 @@ class Whitening:
         self._common = common_loadings(gram(self._column_roots), prior, self._origin)
         # The columns give way to a cell covariate that they can stand in for. Only their prior resists.
         self._aliases = _aliases(table, self._origin)
-        resistance = (self._aliases - self._aliases.mean(axis=0)).swapaxes(1, 2) @ prior @ self._aliases
+        resistance = (
+            (self._aliases - self._aliases.mean(axis=0)).swapaxes(1, 2) @ prior @ self._aliases
+        )
         shared = curvature.shared_information + resistance.sum(axis=0)
         self._shared_root = inverse_root(ridged(shared[None]))[0]
 

@@ -104,7 +104,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The layer of an AnnData that holds the counts. By default they are its ``X``.
     tol : float, default=3e-4
         The fit stops when a round of the solver gains less than this share of the evidence lower
-        bound (ELBO). With covariates, zero inflation or times it goes 5 times further, and with
+        bound (ELBO). With covariates, zero inflation or times it goes 3 times further, and with
         ``alpha=0`` 300 times.
     max_iter : int, default=300
         The most rounds of the solver.

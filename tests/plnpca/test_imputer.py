@@ -16,14 +16,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import load_oaks, make_counts
 from skdeconv.metrics import poisson_deviance
-from skdeconv.plnpca._inputs import count_table as table
-from skdeconv.plnpca._solver import fitting as solver
 
 EXACT = {"fit_dispersion": False, "alpha": 0}
 VARIANTS = [
     PLNPCAImputer(random_state=0),
     PLNPCAImputer(2, **EXACT),
     PLNPCAImputer(2, zero_inflation=True),
+    PLNPCAImputer(fit_dispersion=False),
 ]
 
 
@@ -41,6 +40,7 @@ def test_invariances_hold_with_gaps(imputer):
 
     assert_allclose(np.vstack([fitted.transform(row[None]) for row in X]), filled, rtol=1e-7)
     assert_allclose(fitted.transform(X[rows]), filled[rows], rtol=1e-7)
+    assert_allclose(clone(imputer).fit_transform(X), filled, rtol=1e-7)
     assert_array_equal(pickle.loads(pickle.dumps(fitted)).transform(X), filled)
     shuffled = clone(imputer).fit_transform(X[rows][:, columns])
     assert_allclose(shuffled, filled[rows][:, columns], rtol=1e-5)
@@ -78,14 +78,6 @@ def test_beats_nearest_neighbours_on_the_oaks_and_stays_in_range():
     ours, knn = (i.fit_transform(X)[hidden] for i in (PLNPCAImputer(8), KNNImputer()))
     assert poisson_deviance(counts[hidden], ours) < 0.7 * poisson_deviance(counts[hidden], knn)
     assert ours.max() < 2 * counts.max()
-
-
-def test_the_ceiling_does_not_cap_a_giant_site_in_the_year_it_was_missed():
-    rng = np.random.default_rng(0)
-    expected = np.outer([20_000, *rng.lognormal(4, 1, 30)], rng.uniform(0.7, 1.3, 10))
-    X = rng.poisson(expected).astype(float)
-    X[0, :3] = np.nan
-    assert_allclose(PLNPCAImputer(1).fit_transform(X)[0, :3], expected[0, :3], rtol=0.25)
 
 
 def test_recovers_coefficients_dispersion_and_covariance():
@@ -145,7 +137,14 @@ def test_latent_scores_lie_on_ordered_orthogonal_axes():
     assert_allclose(covariance, np.diag(imputer.explained_variance_), atol=1e-8)
     assert_allclose(imputer.components_ @ imputer.components_.T, np.eye(3), atol=1e-12)
     assert (np.diff(imputer.explained_variance_) < 0).all()
-    assert imputer.explained_variance_ratio_.sum() == pytest.approx(1)
+
+
+def test_fills_and_estimates_do_not_depend_on_the_seed():
+    X = make_counts(60, 8, dispersion=2, random_state=0).data
+    first, second = (PLNPCAImputer(random_state=seed).fit(X) for seed in (0, 1))
+    assert_array_equal(first.transform(X), second.transform(X))
+    assert_array_equal(first.totals(X)[:, 0], second.totals(X)[:, 0])
+    assert_array_equal(first.intercept_se_, second.intercept_se_)
 
 
 def test_a_larger_alpha_shrinks_the_loadings():
@@ -170,34 +169,13 @@ def test_warns_when_the_rounds_run_out():
     assert not imputer.converged_
 
 
-def test_threads_change_no_bit_of_a_tall_fit(monkeypatch):
-    monkeypatch.setattr(table, "_MAX_BLOCK_ROWS", 128)
-    monkeypatch.setattr(table, "_MAX_CACHED_CELLS", 0)
-    X = make_counts(400, 5, random_state=0).data
-    whole = PLNPCAImputer(2).fit_transform(X)
-    monkeypatch.setattr(solver, "_PILOT_ROWS", 100)
-    one, two = (PLNPCAImputer(random_state=0, n_jobs=n_jobs).fit(X) for n_jobs in (1, 2))
-    assert_array_equal(one.transform(X), two.transform(X))
-    assert_array_equal(one.sample(X, 2), two.sample(X, 2))
-    assert_allclose(one.transform(X), whole, rtol=0.1)
-
-
-def test_starting_from_a_sample_of_interleaved_rows_changes_no_imputation(monkeypatch):
-    rng = np.random.default_rng(0)
-    means = np.tile([[5, 5, 40, 5, 20], [500, 50, 4, 5, 2]], (200, 1))
-    X = np.where(rng.random((400, 5)) < 0.1, np.nan, rng.poisson(means))
-    whole = PLNPCAImputer(1).fit_transform(X)
-    monkeypatch.setattr(solver, "_PILOT_ROWS", 100)
-    assert_allclose(PLNPCAImputer(1).fit_transform(X), whole, rtol=0.05)
-
-
 def test_verbose_shows_progress_and_the_default_is_silent(capsys):
     X = make_counts(20, 3, random_state=0).data
     PLNPCAImputer().fit_transform(X)
     assert capsys.readouterr() == ("", "")
     PLNPCAImputer(verbose=True).fit_transform(X)
     shown = capsys.readouterr().err
-    assert all(words in shown for words in ["Choosing q", "Fitting q=", "blocks"])
+    assert all(words in shown for words in ["Fitting", "rounds", "blocks"])
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Smoother:
 
     def solve(self, values: Array) -> Array:
         """``A⁻¹ v`` for values of shape (b, p) or (b, p, m)."""
-        stack = np.array(values, float, order="C").reshape(*self.precision.shape, -1)
+        stack = np.atleast_3d(np.array(values, float, order="C"))
         _sweep(self._order, self._carry, stack, False)
         stack *= self._innovation[:, :, None]
         _sweep(self._order, self._carry, stack, True)

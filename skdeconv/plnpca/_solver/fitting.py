@@ -15,7 +15,7 @@ from .start import adapt_to_table, initial_parameters
 _START_RANKS = 30, 60  # the second, if the data use every factor of the first
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
 _ROW_STEPS_AT_START = 2
-_TIGHTER_FOR_ESTIMATES, _TIGHTER_WITHOUT_PRIORS = 5, 300
+_TIGHTER_FOR_ESTIMATES, _TIGHTER_WITHOUT_PRIORS = 3, 300
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number
 
 

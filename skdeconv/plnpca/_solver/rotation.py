@@ -100,6 +100,7 @@ def _best_frame(
         frame[d:] += x.reshape(-1, k) @ scale
         return frame
 
+    @np.errstate(invalid="ignore")  # NLopt steps back from a frame that has no value
     def loss(x: Array) -> tuple[float, Array]:
         frame = frame_at(x)
         to_latent = np.linalg.inv(frame)[d:]

@@ -1,8 +1,10 @@
+"""The rank that the prior leaves, and the one that a search finds."""
+
 import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -10,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_counts
-from skdeconv.plnpca import rank
 
 
 def test_grid_search_finds_the_true_rank():
@@ -34,30 +35,48 @@ def test_a_pipeline_tunes_the_rank_with_an_offset_column(final):
 def test_auto_finds_low_and_high_ranks(q, n, p):
     X = make_counts(n, p, q=q, dispersion=20, latent_scale=1, mean_count=20, random_state=0).data
     imputer = PLNPCAImputer(random_state=0).fit(X)
-    assert imputer.q_ == imputer.rank_curve_.chosen == q
-    assert_array_equal(imputer.transform(X), PLNPCAImputer(q).fit_transform(X))
+    curve = imputer.rank_curve_
+    assert imputer.q_ == curve.n_active.max() == q
+    assert_array_equal(curve.ranks, np.arange(q + 3) + 1)
+    assert_allclose(-np.diff(np.r_[1, curve.loss]), [*imputer.explained_variance_ratio_, 0, 0, 0])
 
 
-def test_a_tall_table_is_searched_on_a_sample(monkeypatch):
-    heights, try_rank = set(), rank._try_rank
-
-    def recorded(fold, *arguments):
-        heights.add(fold.training.shape[0])
-        return try_rank(fold, *arguments)
-
-    monkeypatch.setattr(rank, "_MAX_ROWS", 100)
-    monkeypatch.setattr(rank, "_try_rank", recorded)
-    PLNPCAImputer(random_state=0).fit(make_counts(500, 6, mean_count=50, random_state=0).data)
-    assert heights == {100}
+@pytest.mark.parametrize(("n", "p", "dispersion"), [(300, 30, np.inf), (300, 30, 2), (1500, 15, 5)])
+def test_auto_finds_a_rank_of_four(n, p, dispersion):
+    tables = (make_counts(n, p, q=4, dispersion=dispersion, random_state=s).data for s in range(10))
+    assert sum(PLNPCAImputer().fit(X).q_ == 4 for X in tables) >= 8
 
 
-def test_the_searches_run_unchanged_on_dask():
+@pytest.mark.parametrize("q", [3, 8])
+def test_spare_factors_change_no_fill_interval_or_draw(q):
+    X = make_counts(100, 12, q=2, dispersion=4, missing=0.4, random_state=0).data
+    exact, spare = (PLNPCAImputer(rank, random_state=0).fit(X) for rank in (2, q))
+    assert spare.loadings_.shape == (12, q)
+    assert not spare.loadings_[:, 2:].any()
+    assert_allclose(spare.transform(X), exact.transform(X), rtol=0.1)
+    assert_allclose(spare.totals(X), exact.totals(X), rtol=0.03)
+    assert_allclose(spare.predict_interval(X), exact.predict_interval(X), rtol=0.1, atol=1)
+    assert spare.sample(X, 200).max() < 10 * np.nanmax(X)
+
+
+@pytest.mark.parametrize("q", ["auto", 4])
+def test_a_table_without_structure_gets_its_columns_means(q):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((200, 10)) < 0.3, np.nan, rng.negative_binomial(5, 0.25, (200, 10)))
+    imputer = PLNPCAImputer(q, random_state=0).fit(X)
+    assert_allclose(imputer.transform(X)[np.isnan(X)], 15, rtol=0.2)
+    assert imputer.explained_variance_ratio_.sum() < 0.03
+    _, lower, upper = imputer.totals(X).T
+    spread = np.sqrt(60 * 60 / 0.7)  # of 60 counts of variance 60, and of their estimated mean
+    assert np.mean(upper - lower) == pytest.approx(2 * 1.96 * spread, rel=0.1)
+
+
+def test_a_search_runs_unchanged_on_dask():
     X = make_counts(60, 5, random_state=0).data
 
     def run():
-        curve = PLNPCAImputer(random_state=0, n_jobs=2).fit(X).rank_curve_
         search = GridSearchCV(PLNPCAImputer(), {"q": [1, 2]}, cv=2, n_jobs=2).fit(X)
-        return np.r_[curve.loss, search.cv_results_["mean_test_score"]]
+        return search.cv_results_["mean_test_score"]
 
     with joblib.parallel_config("sequential"):
         expected = run()
@@ -66,4 +85,4 @@ def test_the_searches_run_unchanged_on_dask():
         with joblib.parallel_config("dask"):
             assert_array_equal(run(), expected)
         tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert any("_try_rank" in task for task in tasks)
+    assert any("_fit_and_score" in task for task in tasks)

@@ -1,7 +1,9 @@
+"""Draws, and the intervals of cells and totals."""
+
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_counts
@@ -17,43 +19,42 @@ def fitted():
     return PLNPCAImputer(2, random_state=0).fit(X), X
 
 
-def test_ninety_percent_intervals_cover_cells_totals_and_coefficients():
-    cells, totals, coefs = [], [], []
-    for seed in range(40):
-        data = make_counts(n_covariates=1, dispersion=3, missing=0.4, random_state=seed)
-        X = data.data
-        imputer = PLNPCAImputer(2, covariates=data.covariates, random_state=0).fit(X)
+@pytest.mark.parametrize("dispersion", [1, 3, 10])
+def test_ninety_percent_intervals_cover_cells_and_totals_and_no_more(dispersion):
+    cells, totals, errors, widths = [], [], [], []
+    for seed in range(60):
+        data = make_counts(n_covariates=1, dispersion=dispersion, missing=0.4, random_state=seed)
+        X, truth = data.data, data.complete.sum(axis=0)
+        imputer = PLNPCAImputer(covariates=data.covariates, random_state=0).fit(X)
         covered = inside(imputer.predict_interval(X, 0.9, n_draws=200), data.complete)
         cells.extend(covered[np.isnan(X[:, :12])])
-        totals.extend(inside(imputer.totals(X, 0.9, n_draws=300).T[1:], data.complete.sum(axis=0)))
-        coefs.extend(inside(imputer.confidence_intervals(0.9).coef, data.coef))
+        estimate, lower, upper = imputer.totals(X, 0.9, n_draws=500).T
+        totals.extend(inside((lower, upper), truth))
+        errors.extend(np.log(estimate / truth))
+        widths.extend(np.log(upper / lower))
     assert 0.88 <= np.mean(cells) <= 0.96
-    assert 0.85 <= np.mean(totals) <= 0.95
-    assert 0.85 <= np.mean(coefs) <= 0.95
+    assert 0.87 <= np.mean(totals) <= 0.93
+    assert np.mean(widths) < 1.1 * 2 * 1.645 * np.std(errors)
 
 
-@pytest.mark.parametrize("kind", ["cell", "site", "year"])
-def test_a_cell_coefficients_error_matches_its_spread_over_tables(kind):
-    shape, scores = {"cell": (60, 10), "site": (60, 1), "year": (1, 10)}[kind], []
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
-        x = rng.normal(size=shape) + np.zeros((60, 10))
-        log_rate = 2 + 0.3 * x + rng.normal(0, 0.7, (60, 1)) + rng.normal(0, 0.3, 10)
-        counts = rng.poisson(np.exp(log_rate) * rng.gamma(5, 1 / 5, x.shape))
-        imputer = PLNPCAImputer(1, cell_covariates={"x": range(10, 20)}).fit(np.hstack([counts, x]))
-        scores.append((imputer.cell_coef_[0] - 0.3) / imputer.cell_coef_se_[0])
-    assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.35
+@pytest.mark.parametrize(("mean", "r"), [(0.7, 0.5), (8, 3), (300, 1), (5000, 200)])
+def test_without_structure_the_bounds_are_the_negative_binomials(mean, r):
+    law = stats.nbinom(r, r / (r + mean))
+    X = law.rvs((3000, 4), random_state=0).astype(float)
+    X[0, 0] = np.nan
+    bounds = np.array(PLNPCAImputer(1, random_state=0).fit(X).predict_interval(X[:1], 0.8))
+    assert_allclose(bounds[:, 0, 0], law.ppf([0.1, 0.9]), rtol=0.15)
 
 
-def test_without_latent_structure_the_errors_are_statsmodels_sandwich():
-    rng = np.random.default_rng(0)
-    x = rng.normal(3, 2, 1000)
-    counts = rng.binomial(np.round(np.exp(2 + 0.2 * x)).astype(int)[:, None], [0.5, 0.7])
-    imputer = PLNPCAImputer(1, covariates=2, fit_dispersion=False, alpha=0, tol=1e-9)
-    imputer.fit(np.column_stack([counts, x]))
-    for j, y in enumerate(counts.T):
-        glm = sm.GLM(y, sm.add_constant(x), family=sm.families.Poisson()).fit(cov_type="HC0")
-        assert_allclose([imputer.intercept_se_[j], imputer.coef_se_[j, 0]], glm.bse, rtol=0.02)
+@pytest.mark.parametrize("settings", [{}, {"zero_inflation": True}, {"times": range(8)}])
+def test_the_bounds_are_the_quantiles_of_the_draws(settings):
+    X = make_counts(60, 8, dispersion=5, presence=0.8, mean_count=50, random_state=0).data
+    imputer = PLNPCAImputer(random_state=0, **settings).fit(X)
+    draws = imputer.sample(X, 4000)
+    assert_allclose(draws.mean(axis=0), imputer.transform(X), rtol=0.15)
+    assert_allclose(imputer.predict_interval(X, 0.8)[1], np.quantile(draws, 0.9, 0), 0.15, 1)
+    of_sums = np.quantile(draws.sum(axis=1), [0.1, 0.9], axis=0).T
+    assert_allclose(imputer.totals(X, 0.8)[:, 1:], of_sums, rtol=0.02)
 
 
 def test_draws_are_whole_numbers_in_the_gaps_only(fitted):
@@ -97,5 +98,5 @@ def test_an_observed_cell_is_its_own_interval_and_levels_nest(fitted):
     narrow, wide = imputer.predict_interval(X, 0.5), imputer.predict_interval(X, 0.99)
     assert all(inside(wide, bound).all() for bound in narrow)
     assert all((bound == X)[~np.isnan(X)].all() for bound in wide)
-    with pytest.raises(ValueError, match="level must lie between 0 and 1"):
+    with pytest.raises(ValueError, match="'level' parameter .* in the range"):
         imputer.predict_interval(X, 95)

@@ -1,0 +1,95 @@
+"""Fills where the data are thin, lopsided or out of range."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from skdeconv import PLNPCAImputer
+from skdeconv.datasets import make_counts, make_survey
+
+WITH_AND_WITHOUT_TIMES = pytest.mark.parametrize("times", [None, range(12)])
+
+
+def flocks(seed):
+    """Many zeros beside thousands."""
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(rng.lognormal(3, 2.5, (70, 1)) * rng.gamma(0.3, 3, (70, 12)))
+    return np.where(rng.random(counts.shape) < 0.35, np.nan, counts)
+
+
+@WITH_AND_WITHOUT_TIMES
+def test_a_trend_survives_when_small_sites_join_late(times):
+    errors = []
+    for seed in range(10):
+        survey = make_survey(slope=0.03, site_spread=1.2, late_starts=True, random_state=seed)
+        totals = PLNPCAImputer(times=times).fit_transform(survey.data).sum(axis=0)
+        errors.append(np.log(totals / survey.complete.sum(axis=0)))
+    assert abs(np.mean(errors)) < 0.02
+    assert abs(np.polyfit(range(12), np.mean(errors, axis=0), 1)[0]) < 0.004
+
+
+@WITH_AND_WITHOUT_TIMES
+def test_a_site_never_visited_is_an_average_site(times):
+    X = flocks(0)
+    X[0] = np.nan
+    filled = PLNPCAImputer(times=times).fit_transform(X)
+    assert filled[0].sum() == pytest.approx(filled[1:].sum(axis=1).mean(), rel=0.2)
+
+
+@WITH_AND_WITHOUT_TIMES
+@pytest.mark.parametrize("missing", [0.05, 0.8])
+def test_new_rows_with_far_fewer_or_more_gaps_come_to_no_harm(times, missing):
+    training = make_survey(150, site_spread=1, late_starts=True, random_state=0).data
+    new = make_survey(600, site_spread=1, missing=missing, random_state=1)
+    gaps = np.isnan(new.data) & ~np.isnan(new.data).all(axis=1, keepdims=True)
+    filled = PLNPCAImputer(times=times).fit(training).transform(new.data)
+    assert filled[gaps].sum() == pytest.approx(new.expected[gaps].sum(), rel=0.2)
+
+
+@WITH_AND_WITHOUT_TIMES
+@pytest.mark.parametrize("size", [300, 30_000])
+def test_a_new_row_larger_than_any_in_training_is_not_capped(times, size):
+    imputer = PLNPCAImputer(times=times).fit(make_survey(site_spread=0.5, random_state=0).data)
+    row = np.where(np.arange(12) == 5, np.nan, size)
+    assert imputer.transform([row])[0, 5] == pytest.approx(size, rel=0.35)
+
+
+def test_the_ceiling_does_not_cap_a_giant_site_in_the_year_it_was_missed():
+    rng = np.random.default_rng(0)
+    expected = np.outer([20_000, *rng.lognormal(4, 1, 30)], rng.uniform(0.7, 1.3, 10))
+    X = rng.poisson(expected).astype(float)
+    X[0, :3] = np.nan
+    assert_allclose(PLNPCAImputer(1).fit_transform(X)[0, :3], expected[0, :3], rtol=0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "settings", [{}, {"fit_dispersion": False, "q": 3}, {"alpha": 0, "q": 2}, {"times": range(12)}]
+)
+def test_every_model_but_the_exact_one_stays_of_the_datas_size(settings, seed):
+    X = flocks(seed)
+    imputer = PLNPCAImputer(random_state=0, **settings).fit(X)
+    assert imputer.transform(X).max() < 5 * np.nanmax(X)
+    assert imputer.predict_interval(X)[1].max() < 50 * np.nanmax(X)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_exact_model_says_when_it_overshoots():
+    with pytest.warns(UserWarning, match="without a ceiling overshoots"):
+        PLNPCAImputer(3, fit_dispersion=False, alpha=0).fit_transform(flocks(0))
+
+
+def test_presence_probabilities_are_bayes_rule_under_the_truth():
+    data = make_counts(2000, 8, n_covariates=1, presence=0.6, mean_count=3, random_state=0)
+    imputer = PLNPCAImputer(2, covariates=data.covariates, zero_inflation=True).fit(data.data)
+    counts, found = data.data[:, :8], imputer.presence_probability(data.data)
+    prior = 1 / (1 + np.exp(-data.presence_intercept - data.data[:, 8:] @ data.presence_coef.T))
+    rate = np.exp(data.intercept + data.data[:, 8:] @ data.coef.T + data.latent @ data.loadings.T)
+    if_zero = prior * np.exp(-rate) / (prior * np.exp(-rate) + 1 - prior)
+
+    assert_allclose(found[counts > 0], 1)
+    assert np.abs(found - prior)[np.isnan(counts)].mean() < 0.03
+    assert found[counts == 0].mean() == pytest.approx(if_zero[counts == 0].mean(), abs=0.03)
+    assert np.corrcoef(found[counts == 0], if_zero[counts == 0])[0, 1] > 0.7
+    with pytest.raises(ValueError, match="needs a fit with zero_inflation=True"):
+        PLNPCAImputer(1).fit(counts[:50]).presence_probability(counts)

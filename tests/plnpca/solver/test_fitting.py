@@ -1,0 +1,51 @@
+"""A tall table starts from the fit to a sample, and is served in blocks."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skdeconv import PLNPCAImputer
+from skdeconv.datasets import make_counts
+from skdeconv.plnpca._inputs import count_table
+from skdeconv.plnpca._solver import fitting
+
+
+@pytest.mark.parametrize("times", [None, range(5)])
+def test_threads_change_no_bit_of_a_tall_fit(monkeypatch, times):
+    monkeypatch.setattr(count_table, "_LARGE_BLOCK_CELLS", 1)
+    monkeypatch.setattr(count_table, "_MAX_CACHED_CELLS", 0)
+    monkeypatch.setattr(fitting, "_PILOT_ROWS", 100)
+    X = make_counts(400, 5, random_state=0).data
+    one, two = (PLNPCAImputer(times=times, random_state=0, n_jobs=n).fit(X) for n in (1, 2))
+    assert_array_equal(one.transform(X), two.transform(X))
+    assert_array_equal(one.sample(X, 2), two.sample(X, 2))
+
+
+@pytest.mark.parametrize("times", [None, range(5)])
+def test_blocks_change_no_fill(monkeypatch, times):
+    X = make_counts(400, 5, dispersion=5, random_state=0).data
+    whole = PLNPCAImputer(times=times).fit_transform(X)
+    monkeypatch.setattr(count_table, "_LARGE_BLOCK_CELLS", 1)
+    monkeypatch.setattr(count_table, "_MAX_CACHED_CELLS", 0)
+    assert_allclose(PLNPCAImputer(times=times).fit_transform(X), whole, rtol=1e-6)
+
+
+def test_a_sample_of_interleaved_rows_leads_to_the_same_optimum(monkeypatch):
+    rng = np.random.default_rng(0)
+    means = np.tile([[5, 5, 40, 5, 20], [500, 50, 4, 5, 2]], (200, 1))
+    X = np.where(rng.random((400, 5)) < 0.1, np.nan, rng.poisson(means))
+    whole = PLNPCAImputer(1, tol=1e-6).fit_transform(X)
+    monkeypatch.setattr(fitting, "_PILOT_ROWS", 100)
+    assert_allclose(PLNPCAImputer(1, tol=1e-6).fit_transform(X), whole, rtol=0.03)
+
+
+def test_the_round_after_a_pilot_ends_well_within_a_standard_error(monkeypatch):
+    data = make_counts(20_000, 10, n_covariates=1, dispersion=4, random_state=0)
+    X, settings = data.data, {"q": 2, "covariates": data.covariates}
+    X[200:, 0] = np.nan  # a column that an even sample would hardly see
+    piloted = PLNPCAImputer(**settings).fit(X)
+    monkeypatch.setattr(fitting, "_PILOT_ROWS", 20_000)
+    whole = PLNPCAImputer(**settings, tol=1e-5).fit(X)
+    assert np.abs((piloted.coef_ - whole.coef_) / whole.coef_se_).max() < 0.5
+    assert_allclose(piloted.coef_se_, whole.coef_se_, rtol=0.1)
+    assert_allclose(piloted.totals(X, n_draws=1)[:, 0], whole.totals(X, n_draws=1)[:, 0], rtol=0.02)

@@ -1,0 +1,118 @@
+"""The imputer with ``times``, on surveys whose truth is known."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+
+from skdeconv import PLNPCAImputer
+from skdeconv.datasets import make_survey
+from skdeconv.metrics import poisson_deviance
+
+YEARS = np.arange(12)
+
+
+def test_the_order_of_years_improves_the_fills():
+    survey = make_survey(150, drift=0.5, dispersion=30, random_state=0)
+    gaps = np.isnan(survey.data)
+    ordered, plain = (PLNPCAImputer(times=t).fit_transform(survey.data) for t in (YEARS, None))
+    deviances = [poisson_deviance(survey.complete[gaps], f[gaps]) for f in (ordered, plain)]
+    assert deviances[0] < 0.9 * deviances[1]
+
+
+def test_a_year_never_surveyed_follows_its_neighbours_and_is_less_sure():
+    rng = np.random.default_rng(0)
+    expected = rng.lognormal(3, 0.7, (80, 1)) * np.exp(np.sin(YEARS / 2))
+    X = np.where((rng.random((80, 12)) < 0.2) | (YEARS == 3), np.nan, rng.poisson(expected))
+    estimate, lower, upper = PLNPCAImputer(times=YEARS, random_state=0).fit(X).totals(X).T
+    assert estimate[3] == pytest.approx(expected[:, 3].sum(), rel=0.15)
+    assert lower[3] < expected[:, 3].sum() < upper[3] < 2.5 * lower[3]
+    assert np.argmax(upper / lower) == 3
+
+
+@pytest.mark.parametrize("design", ["scattered", "stints"])
+def test_intervals_cover_cells_and_totals_and_no_more(design):
+    cells, totals, errors, widths = [], [], [], []
+    for seed in range(40):
+        survey = make_survey(100, slope=-0.03, missing=0.5, random_state=seed)
+        X, truth = survey.data, survey.complete.sum(axis=0)
+        if design == "stints":
+            since = YEARS - np.random.default_rng(seed).integers(-3, 12, (100, 1))
+            X = np.where((since >= 0) & (since < 4), survey.complete, np.nan)
+        imputer = PLNPCAImputer(times=YEARS, random_state=0).fit(X)
+        low, high = imputer.predict_interval(X, 0.9, n_draws=200)
+        cells.extend(((low <= survey.complete) & (survey.complete <= high))[np.isnan(X)])
+        estimate, lower, upper = imputer.totals(X, 0.9, n_draws=300).T
+        totals.extend((lower <= truth) & (truth <= upper))
+        errors.extend(np.log(estimate / truth))
+        widths.extend(np.log(upper / lower))
+    assert 0.88 <= np.mean(cells) <= 0.95
+    assert 0.86 <= np.mean(totals) <= 0.97
+    assert np.mean(widths) < 1.3 * 2 * 1.645 * np.std(errors)
+
+
+def test_covariates_offsets_and_absences_are_recovered():
+    survey, rng = (
+        make_survey(400, 6, mean_count=30, missing=0, random_state=0),
+        np.random.default_rng(0),
+    )
+    wet, wind, effort = (
+        rng.random((400, 1)) < 0.5,
+        rng.normal(size=(400, 6)),
+        rng.uniform(1, 3, (400, 1)),
+    )
+    mean = survey.expected * effort * np.exp(0.5 * wet - 0.2 * wind)
+    counts = np.where(
+        rng.random((400, 6)) < 0.2, np.nan, rng.poisson(mean) * (rng.random((400, 6)) < 0.8)
+    )
+    roles = {"covariates": 6, "offset": 7, "cell_covariates": {"wind": range(8, 14)}}
+    imputer = PLNPCAImputer(times=range(6), zero_inflation=True, **roles)
+    imputer.fit(np.hstack([counts, wet, np.log(effort), wind]))
+    assert_allclose(imputer.coef_, 0.5, atol=0.2)
+    assert_allclose(imputer.cell_coef_, -0.2, atol=0.02)
+    assert_allclose(imputer.presence_intercept_, np.log(0.8 / 0.2), atol=0.6)
+
+
+def test_the_order_of_rows_and_columns_the_unit_of_time_and_weights_change_nothing():
+    X, rng = make_survey(40, random_state=0).data, np.random.default_rng(0)
+    times, rows, columns = YEARS + YEARS**2 / 20, rng.permutation(40), rng.permutation(12)
+    fitted = PLNPCAImputer(times=times).fit(X)
+    filled = fitted.transform(X)
+    assert_allclose(np.vstack([fitted.transform(row[None]) for row in X]), filled, rtol=1e-7)
+    shuffled = PLNPCAImputer(times=1990 + times[columns] / 52).fit_transform(X[rows][:, columns])
+    assert_allclose(shuffled, filled[rows][:, columns], rtol=1e-5)
+
+    weights = rng.integers(0, 4, 40)
+    weighted = PLNPCAImputer(times=times).fit(X, sample_weight=weights)
+    repeated = PLNPCAImputer(times=times).fit(np.repeat(X, weights, axis=0))
+    assert_allclose(weighted.transform(X), repeated.transform(X), rtol=1e-5)
+
+
+def test_a_search_prefers_the_true_order_of_the_years():
+    X = make_survey(150, drift=0.5, dispersion=30, random_state=0).data
+    grid = {"times": [np.random.default_rng(0).permutation(12), YEARS], "q": [1, 2]}
+    best = GridSearchCV(PLNPCAImputer(), grid, cv=3).fit(X).best_params_
+    assert_array_equal(best["times"], YEARS)
+    assert best["q"] == 1
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(
+    n=st.integers(1, 25),
+    steps=st.lists(st.sampled_from([0.01, 1, 1, 30]), min_size=1, max_size=8),
+    mean=st.sampled_from([0.1, 5, 3000]),
+    missing=st.sampled_from([0, 0.3, 0.7]),
+    seed=st.integers(0, 999),
+)
+def test_any_survey_gets_sane_answers(n, steps, mean, missing, seed):
+    survey = make_survey(n, len(steps), mean_count=mean, missing=missing, random_state=seed)
+    X = survey.data
+    X[0] = survey.complete[0]
+    imputer = PLNPCAImputer(times=np.cumsum(steps), random_state=0).fit(X)
+    filled, observed = imputer.transform(X), ~np.isnan(X)
+    assert_array_equal(filled[observed], X[observed])
+    assert 0 <= filled.min() <= filled.max() <= 5 * max(np.nanmax(X), 1)
+    assert_allclose(imputer.totals(X, n_draws=20)[:, 0], filled.sum(axis=0))
+    assert np.isfinite([*imputer.predict_interval(X, n_draws=20), *imputer.sample(X, 2)]).all()

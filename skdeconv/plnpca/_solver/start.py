@@ -11,7 +11,7 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.linalg import apply, over_columns, ridged_inverse, weighted_grams
 from .._model.parameters import AttendanceTerm, CountModel, Parameters
-from .._model.priors import typical_log_process
+from .._model.priors import TYPICAL_LOG_CEILING, typical_log_process
 
 Cells = Callable[[Block], Array]  # a value for each cell of a block
 
@@ -53,7 +53,7 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         model,
         theta,
         log_dispersion=np.full((p, int(model.dispersion)), log_dispersion),
-        log_ceiling=np.zeros((p, int(model.ceiling))),
+        log_ceiling=np.full((p, int(model.ceiling)), TYPICAL_LOG_CEILING),
         presence_coef=np.zeros((p, model.zero_inflation * coef.shape[1])),
         cell_coef=cell_coef,
         cell_presence_coef=np.zeros(e * model.zero_inflation),

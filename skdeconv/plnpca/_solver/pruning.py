@@ -6,7 +6,9 @@ import numpy as np
 
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
+from .._model.linalg import diagonals
 from .._model.parameters import Parameters
+from .._model.priors import theta_summary
 from .._model.rows import Rows
 from .rotation import change_frame
 
@@ -18,26 +20,31 @@ _LEAST_SHARE = 0.2  # a weaker one only stands in for some columns' own noise
 def prune(
     table: CountTable, parameters: Parameters, rows: Rows, closing: bool
 ) -> tuple[Parameters, Rows]:
-    """Drop the factors that have died and, in a ``closing`` fit, those too weak to prove.
+    """Drop the factors that have died and, in a ``closing`` fit, those that do not pay their way.
 
     One factor always stays.
     """
     n = table.weights.sum()
     shares, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean) / n)
-    kept = _is_proven(shares, n) if closing else shares > _DEAD_SHARE
+    kept = shares > (_LEAST_SHARE if closing else _DEAD_SHARE)
+    if closing:
+        kept &= _evidence(parameters, shares, axes, n) > 0
     q = max(int(kept.sum()), 1)
     if q >= parameters.q:
         return parameters, rows
     return _keep(table, parameters, rows, axes[:, ::-1], q)
 
 
-def _is_proven(shares: Array, n: float) -> Array:
-    """Whether factors add more to the rows' likelihood than BIC charges for their prior.
+def _evidence(parameters: Parameters, shares: Array, axes: Array, n: float) -> Array:
+    """About what the factor on each axis adds to the ELBO.
 
-    The prior has two parameters for each: the mean and the spread of its loadings.
+    The rows gain from the signal in their means, and the columns pay for knowing their loadings.
     """
+    d, p = parameters.d, len(parameters.theta)
     signal = shares / np.maximum(1 - shares, np.finfo(float).eps)
-    return (shares > _LEAST_SHARE) & (n * (signal - np.log1p(signal)) / 2 > np.log(n))
+    prior = diagonals(axes.T @ theta_summary(parameters)[1][d:, d:] @ axes) / p
+    posterior = diagonals(axes.T @ parameters.theta_covariance[:, d:, d:] @ axes)
+    return (n * (signal - np.log1p(signal)) - np.log(prior / posterior).sum(axis=0)) / 2
 
 
 def _keep(

@@ -97,16 +97,19 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         weighted = (block.weights[:, None] * information)[:, :, None] * block.cell_design
         coupling = belief.regressors.T @ weighted.swapaxes(0, 1)
         shared = shared_information(block, belief, terms, information, predictor)[0]
-        # The share of a cell that goes into placing its own row says nothing about its column.
+        # The share of a cell that goes into placing its own row says nothing about its column. The
+        # other columns' errors misplace the row about as much again; with times, that is the drift.
+        free = (1 - leverage) ** (1 if parameters.model.timeline else 2)
         # Nor does the unknown part of a row's position say anything about loadings.
         known = belief._replace(row_moments=packed_outer(belief.regressors))
-        free = terms._replace(information=terms.information * (1 - leverage))
-        reduced = column_information(block, known, free, information * (1 - leverage), parameters)
+        left = terms._replace(information=terms.information * free)
+        reduced = column_information(block, known, left, information * free, parameters)
         return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)
-    own_roots = inverse_root(ridged(reduced + prior)).mT
-    pooled = common_loadings(own_roots @ own_roots.mT, prior, parameters)
+    own = ridged_inverse(reduced + prior)
+    pooled = common_loadings(own, prior, parameters)
+    own_roots = np.linalg.cholesky(ridged(own + _learnt_prior_error(parameters, own, prior)))
 
     bread = ridged_inverse(plain + prior)
     # How far each column's parameters fall as cell_coef rises.
@@ -189,22 +192,23 @@ def _sandwich(
     # Residuals fall short of the errors by the parameters fitted to them (as in HC3).
     n_observed = table.observed_weight
     covariance *= (n_observed / np.maximum(n_observed - k, 1))[:, None, None] ** 2
-    covariance += _shrinkage_error(parameters, bread, prior)[:, :d, :d]
+    shrinkage_bias = bread @ prior @ bread
+    covariance += (shrinkage_bias + _learnt_prior_error(parameters, bread, prior))[:, :d, :d]
     covariance += response[:, :d] @ cell_covariance @ response[:, :d].mT
     return Covariances(covariance, cell_covariance)
 
 
-def _shrinkage_error(parameters: Parameters, bread: Array, prior: Array) -> Array:
-    """The bias that the prior may leave, and the error of having learnt it from p columns.
+def _learnt_prior_error(parameters: Parameters, bread: Array, prior: Array) -> Array:
+    """The error of having learnt the prior from p columns.
 
-    The second is Morris's correction: a share of the square of the pull that a column underwent.
+    It is Morris's correction: a share of the square of the pull that a column underwent.
     """
     (p, k), reliance = parameters.theta.shape, bread @ prior
     gradient = side_by_side(log_prior(parameters)[1], COLUMN_PARTS)
     pull = apply(bread, gradient)
     pull += apply(reliance, pull)  # the deviation is itself shrunk
     share = (k + 1) / max(p - k - 2, k + 1)
-    return reliance @ bread + share * pull[:, :, None] * pull[:, None, :]
+    return share * pull[:, :, None] * pull[:, None, :]
 
 
 def _presence_covariances(

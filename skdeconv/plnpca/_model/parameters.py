@@ -52,7 +52,11 @@ class AttendanceTerm(NamedTuple):
 
     def excess(self, attendance: Array) -> Array:
         held = np.minimum(np.maximum(attendance, self.low), self.high)
-        return np.where(attendance > 0, held, self.if_blank) - self.centre
+        # A row far thinner than any in training comes from another design, whose gaps mean nothing.
+        relevance = np.minimum(attendance / self.low, 1) ** 2
+        return np.where(
+            attendance > 0, relevance * (held - self.centre), self.if_blank - self.centre
+        )
 
     def prior_mean(self, block: Block) -> Array:
         return self.excess(block.attendance)[:, None] * self.effect

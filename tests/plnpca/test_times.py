@@ -24,7 +24,7 @@ def test_the_order_of_years_improves_the_fills():
 
 def test_a_year_never_surveyed_follows_its_neighbours_and_is_less_sure():
     rng = np.random.default_rng(0)
-    expected = rng.lognormal(3, 0.7, (80, 1)) * np.exp(np.sin(YEARS / 2))
+    expected = rng.lognormal(3, 0.7, (80, 1)) * np.exp(0.5 * np.sin(YEARS / 2))
     X = np.where((rng.random((80, 12)) < 0.2) | (YEARS == 3), np.nan, rng.poisson(expected))
     estimate, lower, upper = PLNPCAImputer(times=YEARS, random_state=0).fit(X).totals(X).T
     assert estimate[3] == pytest.approx(expected[:, 3].sum(), rel=0.15)

@@ -47,16 +47,16 @@ class AttendanceTerm(NamedTuple):
     low: float  # the range of the training rows' shares, which new rows are held to
     high: float
     centre: float
-    if_blank: float  # the share that a row with no data is taken to have
+    doubt: float  # 1 for a term that barely pays its price, and 0 for a certain one
     effect: Array  # (q,)
 
     def excess(self, attendance: Array) -> Array:
         held = np.minimum(np.maximum(attendance, self.low), self.high)
         # A row far thinner than any in training comes from another design, whose gaps mean nothing.
         relevance = np.minimum(attendance / self.low, 1) ** 2
-        return np.where(
-            attendance > 0, relevance * (held - self.centre), self.if_blank - self.centre
-        )
+        # A row with no data rests on this term alone, so it follows only as far as that is sure.
+        relevance[attendance == 0] = 1 - self.doubt
+        return relevance * (held - self.centre)
 
     def prior_mean(self, block: Block) -> Array:
         return self.excess(block.attendance)[:, None] * self.effect

@@ -15,6 +15,7 @@ from .rotation import change_frame
 # Shares of a factor's unit variance that the rows' means account for.
 _DEAD_SHARE = 0.05  # below it, a factor hardly ever revives
 _LEAST_SHARE = 0.2  # a weaker one only stands in for some columns' own noise
+_LITTLE_DOUBT = 0.05  # of the attendance term: about four standard errors from zero
 
 
 def prune(
@@ -27,7 +28,8 @@ def prune(
     n = table.weights.sum()
     shares, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean) / n)
     kept = shares > (_LEAST_SHARE if closing else _DEAD_SHARE)
-    if closing:
+    # Where the gaps depend on the rows' sizes, even a weak factor helps to keep totals unbiased.
+    if closing and parameters.attendance.doubt > _LITTLE_DOUBT:
         kept &= _evidence(parameters, shares, axes, n) > 0
     q = max(int(kept.sum()), 1)
     if q >= parameters.q:

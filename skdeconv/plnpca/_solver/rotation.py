@@ -66,9 +66,8 @@ def _fit_attendance(table: CountTable, parameters: Parameters, rows: Rows) -> Pa
     gain = mass * slope**2 / 2
     if gain <= ATTENDANCE_PRICE:
         slope, gain = 0.0, ATTENDANCE_PRICE
-    # A row with no data rests on this term alone, so it follows only as far as the term is sure.
-    if_blank = term.low + (term.centre - term.low) * (ATTENDANCE_PRICE / gain) ** 2
-    return replace(parameters, attendance=term._replace(if_blank=if_blank, effect=slope * level))
+    doubt = (ATTENDANCE_PRICE / gain) ** 2
+    return replace(parameters, attendance=term._replace(doubt=doubt, effect=slope * level))
 
 
 def _best_frame(

@@ -23,6 +23,7 @@ _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last
 _SETTLING_ROUNDS = 3  # before them, the start says more than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
 _LEAST_TRUST = 1e-3  # a shorter step that still loses ELBO is lost in rounding
+_ONE_STANDARD_ERROR = 0.5  # in ELBO; a fit that stalls this near its optimum has converged
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def maximize(
             curvature = measure_curvature(table, fit.parameters, fit.rows, trust)
             fit.elbo_path.append(elbo)
             if trust < _LEAST_TRUST:
+                fit.converged = fit.promised_gain < _ONE_STANDARD_ERROR
                 break
             continue
         gain, elbo, trust = reached - elbo, reached, min(1.5 * trust, 1)

@@ -78,7 +78,7 @@ def adapt_to_table(parameters: Parameters, table: CountTable) -> Parameters:
 
 def _attendance_term(table: CountTable, effect: Array) -> AttendanceTerm:
     centre = np.average(table.attendance, weights=table.weights)
-    return AttendanceTerm(table.attendance.min(), table.attendance.max(), centre, centre, effect)
+    return AttendanceTerm(table.attendance.min(), table.attendance.max(), centre, 1.0, effect)
 
 
 def _log_rates(block: Block) -> Array:

@@ -22,7 +22,7 @@ def fitted():
 @pytest.mark.parametrize("dispersion", [1, 3, 10])
 def test_ninety_percent_intervals_cover_cells_and_totals_and_no_more(dispersion):
     cells, totals, errors, widths = [], [], [], []
-    for seed in range(60):
+    for seed in range(150):
         data = make_counts(n_covariates=1, dispersion=dispersion, missing=0.4, random_state=seed)
         X, truth = data.data, data.complete.sum(axis=0)
         imputer = PLNPCAImputer(covariates=data.covariates, random_state=0).fit(X)
@@ -98,5 +98,5 @@ def test_an_observed_cell_is_its_own_interval_and_levels_nest(fitted):
     narrow, wide = imputer.predict_interval(X, 0.5), imputer.predict_interval(X, 0.99)
     assert all(inside(wide, bound).all() for bound in narrow)
     assert all((bound == X)[~np.isnan(X)].all() for bound in wide)
-    with pytest.raises(ValueError, match="'level' parameter .* in the range"):
+    with pytest.raises(ValueError, match=r"'level' parameter .* in the range"):
         imputer.predict_interval(X, 95)

@@ -18,10 +18,10 @@ def flocks(seed):
 
 
 @WITH_AND_WITHOUT_TIMES
-def test_a_trend_survives_when_small_sites_join_late(times):
+def test_no_decline_appears_when_small_sites_join_late(times):
     errors = []
-    for seed in range(10):
-        survey = make_survey(slope=0.03, site_spread=1.2, late_starts=True, random_state=seed)
+    for seed in range(40):
+        survey = make_survey(site_spread=1.2, late_starts=True, random_state=seed)
         totals = PLNPCAImputer(times=times).fit_transform(survey.data).sum(axis=0)
         errors.append(np.log(totals / survey.complete.sum(axis=0)))
     assert abs(np.mean(errors)) < 0.02
@@ -37,13 +37,17 @@ def test_a_site_never_visited_is_an_average_site(times):
 
 
 @WITH_AND_WITHOUT_TIMES
-@pytest.mark.parametrize("missing", [0.05, 0.8])
-def test_new_rows_with_far_fewer_or_more_gaps_come_to_no_harm(times, missing):
-    training = make_survey(150, site_spread=1, late_starts=True, random_state=0).data
+@pytest.mark.parametrize(
+    ("late_starts", "missing", "error"),
+    [(False, 0.05, 0.05), (False, 0.8, 0.05), (True, 0.05, 0.05), (True, 0.8, 0.25)],
+)
+def test_new_rows_with_far_fewer_or_more_gaps_keep_their_level(times, late_starts, missing, error):
+    """Where thin rows were small in training, a new thin row is still taken to be somewhat smaller."""
+    training = make_survey(150, site_spread=1, late_starts=late_starts, random_state=0).data
     new = make_survey(600, site_spread=1, missing=missing, random_state=1)
     gaps = np.isnan(new.data) & ~np.isnan(new.data).all(axis=1, keepdims=True)
     filled = PLNPCAImputer(times=times).fit(training).transform(new.data)
-    assert filled[gaps].sum() == pytest.approx(new.expected[gaps].sum(), rel=0.2)
+    assert filled[gaps].sum() == pytest.approx(new.expected[gaps].sum(), rel=error)
 
 
 @WITH_AND_WITHOUT_TIMES

@@ -142,7 +142,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The ``r`` of the variance ``mean + mean² / r``. Infinite for Poisson counts. With ``times``
         it grows with the mean, and this is its value at the typical positive count.
     ceiling_ : ndarray of shape (p,)
-        The rate, for one unit of effort, at which a column levels off. Infinite if not fitted.
+        The rate, for one unit of effort, at which a column levels off. Infinite without one.
+        With ``times`` it is fixed, at 1.5 times the table's largest rate.
     loadings_ : ndarray of shape (p, q)
         The effect of the standard normal factors on each column's log rate.
     components_ : ndarray of shape (q, p)

@@ -95,7 +95,13 @@ class GapLaw:
     def from_columns(self) -> sparse.csr_array:
         """Maps errors of theta, flattened to (p k, draws), to the gaps' predictors."""
         gaps = self.gaps
-        return _gather(gaps.belief.regressors[gaps.rows], gaps.columns, len(gaps.parameters.theta))
+        # A mean count comes mostly from the side of the row's posterior that its loadings favour.
+        regressors = gaps.belief.regressors[gaps.rows]
+        for factor, loadings in enumerate(self._loadings.T):
+            regressors[:, gaps.parameters.d :] += (
+                loadings[:, None] * gaps.belief.covariance[gaps.rows, factor]
+            )
+        return _gather(regressors, gaps.columns, len(gaps.parameters.theta))
 
     @cached_property
     def from_drift(self) -> Array:

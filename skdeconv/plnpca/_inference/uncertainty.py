@@ -225,7 +225,7 @@ def _presence_covariances(
         presence = terms.presence_score[:, :, None]
         scores = [terms.slope[:, :, None] * belief.regressors[:, None]]
         scores += [terms.dispersion_score[:, :, None]] * model.dispersion
-        scores += [terms.ceiling_score[:, :, None]] * model.ceiling
+        scores += [terms.ceiling_score[:, :, None]] * model.fits_ceiling
         scores += [presence * block.design[:, None], presence * block.cell_design]
         by_column = np.concatenate(scores, axis=2).swapaxes(0, 1)
         return by_column.mT @ (block.weights[:, None] * by_column)

@@ -34,7 +34,7 @@ def family_gradient(block: Block, terms: CellTerms, parameters: Parameters) -> P
     if model.falling_noise:
         in_slope = (weights @ terms.noise_score).sum(keepdims=True)
         gradient["noise_logit"] = in_slope * parameters.noise_slope * (1 - parameters.noise_slope)
-    if model.ceiling:
+    if model.fits_ceiling:
         gradient["log_ceiling"] = (weights @ terms.ceiling_score)[:, None]
     if parameters.presence_coef.size:
         gradient["presence_coef"] = terms.presence_score.T @ (weights[:, None] * block.design)

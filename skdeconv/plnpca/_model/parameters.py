@@ -16,6 +16,8 @@ COLUMN_PARTS = ("theta", "log_dispersion", "log_ceiling", "presence_coef")
 SHARED_PARTS = ("cell_coef", "cell_presence_coef", "noise_logit", "log_process")
 Parts = dict[str, Array]  # a value, a gradient or a step for some of those names
 
+_LOG_CEILING_OF_TIMES = np.log(1.5)  # above the table's largest rate
+
 
 @dataclass(frozen=True)
 class CountModel:
@@ -31,6 +33,11 @@ class CountModel:
     def bayesian(self) -> bool:
         """Whether the columns have a prior and a posterior, and the rows a full covariance."""
         return self.alpha != 0
+
+    @property
+    def fits_ceiling(self) -> bool:
+        """Times share a fixed one. A fitted one would sink, and take over their levels."""
+        return self.ceiling and self.timeline is None
 
     @property
     def falling_noise(self) -> bool:
@@ -108,7 +115,10 @@ class Parameters:
     @cached_property
     def log_ceilings(self) -> Array:
         """(p,), infinite without a ceiling."""
-        return self.log_top_rates + self.log_ceiling[:, 0] if self.model.ceiling else self._infinite
+        if not self.model.ceiling:
+            return self._infinite
+        fitted = self.model.fits_ceiling
+        return self.log_top_rates + (self.log_ceiling[:, 0] if fitted else _LOG_CEILING_OF_TIMES)
 
     @property
     def top_rates(self) -> Array | None:

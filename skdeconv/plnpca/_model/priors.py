@@ -14,7 +14,7 @@ _SPREAD_FLOOR = 0.1
 _COEF_FLOOR = 0.5  # wider, as these are published with their errors
 # Times are taken to differ by at least this much. Pooled any closer, they would flatten the trend,
 # and hide that large and small sites may have trends of their own.
-_LEVEL_FLOOR_OF_TIMES, _LOADING_FLOOR_OF_TIMES = 0.3, 0.07
+_LEVEL_FLOOR_OF_TIMES, _LOADING_FLOOR_OF_TIMES = 0.25, 0.07
 # A fixed prior beside the learnt one. Without it, loadings on a table of mostly zeros grow without
 # end, to switch cells between nothing and the ceiling. Intercepts are left free.
 _SPREAD_CAP = 1.5
@@ -38,19 +38,13 @@ class Pooling(NamedTuple):
     average_sd: float
 
 
-CEILING_SD = 1.5  # of a log ceiling: between columns and, as they share it, of that of times
+CEILING_SD = 1.5  # of a log ceiling, between columns and of their average
 TYPICAL_LOG_CEILING = 1.0  # above the column's largest rate
 _POOLING = {
     "log_dispersion": Pooling(sd=0.7, average=0.0, average_sd=2.5),
     "log_ceiling": Pooling(sd=CEILING_SD, average=TYPICAL_LOG_CEILING, average_sd=CEILING_SD),
     "presence_coef": Pooling(sd=1.5, average=0.0, average_sd=_AVERAGE_SD),
 }
-# A ceiling for each time would take over the times' levels, and leave none to interpolate.
-_POOLING_OF_TIMES = _POOLING | {"log_ceiling": _POOLING["log_ceiling"]._replace(sd=0.1)}
-
-
-def _pooling(parameters: Parameters) -> dict[str, Pooling]:
-    return _POOLING_OF_TIMES if parameters.model.timeline else _POOLING
 
 
 class ThetaPrior(NamedTuple):
@@ -124,7 +118,7 @@ def pooled_field(parameters: Parameters, field: str) -> Array:
     """One field of ``Pooling``, for each entry of ``COLUMN_PARTS`` after theta."""
     names = COLUMN_PARTS[1:]
     widths = [getattr(parameters, name).shape[1] for name in names]
-    return np.repeat([getattr(_pooling(parameters)[name], field) for name in names], widths)
+    return np.repeat([getattr(_POOLING[name], field) for name in names], widths)
 
 
 def typical_log_process(timeline: Timeline) -> Array:
@@ -156,7 +150,7 @@ def log_prior(parameters: Parameters) -> tuple[float, Parts]:
     pull = (average - parameters.theta) @ prior.precision
     value, gradient = prior.value, {"theta": prior.average_gradient / p + pull}
 
-    for name, (sd, centre, centre_sd) in _pooling(parameters).items():
+    for name, (sd, centre, centre_sd) in _POOLING.items():
         if (part := getattr(parameters, name)).size:
             average = part.sum(axis=0) / p
             spread, drift = (part - average) / sd, (average - centre) / centre_sd
@@ -175,9 +169,9 @@ def unmoved_terms(parameters: Parameters) -> float:
     if parameters.model.bayesian:
         total -= 2 * np.log(diagonals(inverse_root(parameters.theta_covariance))).sum()
         total += parameters.theta.size
-    if parameters.model.ceiling:
+    if parameters.model.fits_ceiling:
         ratios = parameters.ceiling_variance / CEILING_SD**2
-        total += (np.log(ratios) - ratios + 1)[: 1 if parameters.model.timeline else None].sum()
+        total += (np.log(ratios) - ratios + 1).sum()
     if parameters.attendance.effect.any():
         total -= 2 * ATTENDANCE_PRICE
     return float(total) / 2

@@ -97,20 +97,19 @@ def measure_curvature(
             block.weights @ value,
             terms.curvature.T @ (weights * belief.row_moments) if model.bayesian else 0,
             terms.curvature.T @ (weights * covariance) if not paths else 0,
-            _ceiling_information(block, terms) if model.ceiling else 0,
+            _ceiling_information(block, terms) if model.fits_ceiling else 0,
             column_information(block, belief, terms, information, parameters),
             shared,
         )
 
     value, hessians, resistance, on_ceilings, columns, shared = table.total(measure)
     value += log_prior(parameters)[0] + unmoved_terms(parameters)
-    if model.ceiling:
-        pooled = np.full(len(on_ceilings), on_ceilings.sum()) if model.timeline else on_ceilings
-        variance = 1 / (pooled + CEILING_SD**-2)
+    if model.fits_ceiling:
+        variance = 1 / (on_ceilings + CEILING_SD**-2)
         parameters = replace(parameters, ceiling_variance=variance)
     if model.bayesian and np.isfinite(value):
         parameters = _update_covariances(parameters, unpack(hessians), _DAMPING * trust)
-    if model.ceiling:
+    if model.fits_ceiling:
         ceiling = parameters.slots(COLUMN_PARTS)["log_ceiling"].start
         columns[:, ceiling, ceiling] += _CHARGE_CURVATURE * variance * on_ceilings
     resistance = np.zeros((table.shape[1], q, q)) if model.timeline else unpack(resistance)
@@ -160,7 +159,7 @@ def column_information(
     if model.dispersion:
         on_dispersion = block.weights @ _dispersion_information(terms)
         result[:, dispersion, dispersion] = on_dispersion[:, None, None]
-    if model.ceiling:
+    if model.fits_ceiling:
         on_ceiling = terms.information * np.square(1 - terms.elasticity)
         cross = np.sqrt(information * on_ceiling).T @ (weights * belief.regressors)
         result[:, theta, ceiling], result[:, ceiling, theta] = cross[:, :, None], cross[:, None]

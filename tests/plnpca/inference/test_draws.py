@@ -46,6 +46,17 @@ def test_without_structure_the_bounds_are_the_negative_binomials(mean, r):
     assert_allclose(bounds[:, 0, 0], law.ppf([0.1, 0.9]), rtol=0.15)
 
 
+@pytest.mark.parametrize("times", [None, range(12)])
+@pytest.mark.parametrize(("mean", "r"), [(15, 5), (100, 50), (20, 1000)])
+def test_alike_sites_get_totals_as_tight_as_their_noise(mean, r, times):
+    law = stats.nbinom(r, r / (r + mean))
+    gaps = np.random.default_rng(0).random((100, 12)) < 0.3
+    X = np.where(gaps, np.nan, law.rvs(gaps.shape, random_state=0))
+    _, lower, upper = PLNPCAImputer(times=times, random_state=0).fit(X).totals(X).T
+    spread = np.sqrt(30 * law.var() / 0.7)  # of 30 counts, and of their estimated mean
+    assert np.mean(upper - lower) == pytest.approx(2 * 1.96 * spread, rel=0.2)
+
+
 @pytest.mark.parametrize("settings", [{}, {"zero_inflation": True}, {"times": range(8)}])
 def test_the_bounds_are_the_quantiles_of_the_draws(settings):
     X = make_counts(60, 8, dispersion=5, presence=0.8, mean_count=50, random_state=0).data

@@ -28,7 +28,7 @@ def coverage(dispersion, seed):
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--tables", type=int, default=60)
+    arguments.add_argument("--tables", type=int, default=200)
     seeds = range(1000, 1000 + arguments.parse_args().tables)
     for dispersion in (1, 3, 10):
         covered = pd.DataFrame(coverage(dispersion, seed) for seed in seeds).mean()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from count_tables import folders, parser, read
+from count_tables import count_tables, parser
 from joblib import Parallel, delayed
 
 from skdeconv import PLNPCAImputer
@@ -18,11 +18,9 @@ def masks(shape, n_random):
     yield "late", (np.arange(p) < rng.integers(p, size=(n, 1))) & (rng.random((n, 1)) < 0.5)
 
 
-def setups(folder):
+def setups(extras):
     """The counts alone, then with all of the table's covariates and offsets."""
     yield "counts", [], {}
-    files = {"covariates": folder / "covariates.csv", "offset": folder / "offsets.csv"}
-    extras = {role: read(f).add_prefix(f"{role}_") for role, f in files.items() if f.exists()}
     if extras:
         yield "all", list(extras.values()), {role: list(part) for role, part in extras.items()}
 
@@ -36,15 +34,14 @@ def largest(counts, mask, extras, roles, q):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--ranks", nargs="+", type=int, default=range(1, 11))
-    arguments.add_argument("--random-masks", type=int, default=5)
+    arguments.add_argument("--ranks", nargs="+", type=int, default=[1, 2, 5, 10])
+    arguments.add_argument("--random-masks", type=int, default=2)
     arguments.add_argument("--jobs", type=int, default=1)
     args = arguments.parse_args()
-    for folder in folders(args):
-        counts = read(folder / "counts.csv").astype(float)
+    for name, (counts, _, of_table) in count_tables(args).items():
         cases = [
             (f"{setup}/{kind}", delayed(largest)(counts, mask, extras, roles, q))
-            for setup, extras, roles in setups(folder)
+            for setup, extras, roles in setups(of_table)
             for kind, mask in masks(counts.shape, args.random_masks)
             for q in args.ranks
             if q <= counts.shape[1]
@@ -52,7 +49,7 @@ def main():
         names, jobs = zip(*cases, strict=True)
         ratios, converged = zip(*Parallel(args.jobs)(jobs), strict=True)
         worst = pd.Series(ratios, names).groupby(level=0).max().round(2).to_dict()
-        print(f"{folder.name}: {sum(converged)} of {len(jobs)} converged, {worst}", flush=True)
+        print(f"{name}: {sum(converged)} of {len(jobs)} converged, {worst}", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,64 +4,91 @@ import multiprocessing
 import resource
 import subprocess
 import sys
-import time
+import tempfile
 import timeit
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from count_tables import folders, hidden_cells, parser, read
+from count_tables import count_tables, parser, surveys
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from threadpoolctl import threadpool_limits
 
 from skdeconv import PLNPCAImputer, miss_plnpca
-from skdeconv.plnpca._model.counts import CountTable
-from skdeconv.plnpca._model.elbo import elbo
-from skdeconv.plnpca._model.parameters import Model
-from skdeconv.plnpca._solver.rounds import Settings, start_fit
+from skdeconv.datasets import make_counts, make_survey
+from skdeconv.trends import TimeTotals
 
 
 def seconds(work, repeat=1):
     return min(timeit.repeat(work, number=1, repeat=repeat))
 
 
+def warm_up():
+    """Load the compiled kernels, which a process does once."""
+    PLNPCAImputer().fit_transform(make_counts(random_state=0).data)
+
+
 def exact(args):
-    """``miss_plnpca`` on three complete tables, and pyPLNmodels on the largest."""
-    for name, q in [("barents", 5), ("oaks", 5), ("scrna", 10)]:
-        path = args.data / name / "counts.csv"
-        Y = read(path).to_numpy(float)
-        offsets = np.log(Y.sum(axis=1)) if name == "oaks" else None
-        start = time.perf_counter()
-        fit = miss_plnpca(Y, np.ones((len(Y), 1)), q=q, O=offsets)
-        ours = time.perf_counter() - start
-        print(f"{name}: ELBO {fit.elbo:,.0f}, {ours:.2f} s, {fit.monitoring.n_evals} evaluations")
+    """``miss_plnpca`` at rank 10 on the largest complete table, and pyPLNmodels beside it."""
+    complete = {
+        k: c.counts for k, c in count_tables(args).items() if c.counts.notna().all(axis=None)
+    }
+    name = max(complete, key=lambda name: complete[name].size)
+    Y, q = complete[name], 10
+    fit = miss_plnpca(Y, np.ones((len(Y), 1)), q=q)
+    ours = seconds(lambda: miss_plnpca(Y, np.ones((len(Y), 1)), q=q), 3)
+    print(f"{name}: ELBO {fit.elbo:,.0f}, {ours:.2f} s, {fit.monitoring.n_evals} evaluations")
     if args.peer_python:
         script = Path(__file__).with_name("count_peer_pyplnmodels.py")
-        output = subprocess.check_output([args.peer_python, script, path, str(q)], text=True)
+        with tempfile.TemporaryDirectory() as folder:
+            Y.to_csv(path := Path(folder) / "counts.csv")
+            output = subprocess.check_output([args.peer_python, script, path, str(q)], text=True)
         theirs, reached = map(float, output.split()[-2:])
         print(f"pyPLNmodels: ELBO {reached:,.0f}, {theirs:.1f} s, {theirs / ours:.1f} times ours")
 
 
-def floor(args):
-    """One ELBO and gradient, against one exp over the table and the same matrix products."""
-    Y, q = read(args.data / "scrna" / "counts.csv").to_numpy(float), 10
-    (n, p), rng = Y.shape, np.random.default_rng(0)
-    table = CountTable(Y, np.zeros((n, 1)), np.ones((n, 1)), np.empty((n, p, 0)), np.ones(n))
-    left, right, cells = rng.random((n, 2 * q + 1)), rng.random((2 * q + 1, p)), np.empty((n, p))
+def variants(args):
+    """Milliseconds of each model and answer on a simulated table of 1,000 by 40, of rank 3."""
+    data = make_counts(1000, 40, q=3, n_covariates=2, dispersion=4, random_state=0)
+    Y, rng = data.data[:, :40], np.random.default_rng(0)
+    by_cell, fitted = np.hstack([Y, rng.normal(size=Y.shape)]), PLNPCAImputer().fit(Y)
+    works = {
+        "fit": lambda: PLNPCAImputer().fit(Y),
+        "fit, q=3": lambda: PLNPCAImputer(3).fit(Y),
+        "covariates": lambda: PLNPCAImputer(covariates=data.covariates).fit(data.data),
+        "a cell covariate": lambda: PLNPCAImputer(cell_covariates={"x": range(40, 80)}).fit(
+            by_cell
+        ),
+        "weights": lambda: PLNPCAImputer().fit(Y, sample_weight=np.linspace(0.5, 2, 1000)),
+        "zero inflation": lambda: PLNPCAImputer(zero_inflation=True).fit(Y),
+        "Poisson": lambda: PLNPCAImputer(fit_dispersion=False).fit(Y),
+        "transform": lambda: fitted.transform(Y),
+        "predict_interval": lambda: fitted.predict_interval(Y),
+        "totals": lambda: fitted.totals(Y),
+    }
+    for name, work in works.items():
+        print(f"{name}: {1000 * seconds(work, 3):.0f}")
 
-    def bare():
-        np.exp(np.matmul(left, right, out=cells), out=cells)
-        return cells.T @ left, cells @ right[:q].T
 
-    least = seconds(bare, 50)
-    default = Model(dispersion=True, ceiling=True, alpha="auto")
-    for name, model in [("exact", Model()), ("default", default)]:
-        fit = start_fit(table, model, q, Settings())
-        ours = seconds(lambda fit=fit: elbo(table, fit.parameters, fit.rows), 20)
-        print(f"{name} model: {ours * 1e3:.1f} ms, {ours / least:.1f} times the exact one's floor")
+def time_survey(X):
+    imputer = PLNPCAImputer(times="columns")
+    plain, timed = seconds(lambda: PLNPCAImputer().fit(X), 3), seconds(lambda: imputer.fit(X), 3)
+    return plain, timed, seconds(lambda: TimeTotals.from_estimator(imputer, X))
+
+
+def times(args):
+    """A fit with times against one without, and the totals' covariance."""
+    tables = {name: case.counts for name, case in surveys(args).items()}
+    for n, p in (150, 60), (150, 240), (1000, 30), (10_000, 30):
+        tables[f"simulated {n} by {p}"] = make_survey(n, p, as_frame=True, random_state=0).data
+    for name, X in tables.items():
+        plain, timed, totals = time_survey(X)
+        print(
+            f"{name}: {timed:.3f} s, {timed / plain:.2f} times that without; totals {totals:.2f} s"
+        )
 
 
 def extra_trees(X):
@@ -71,18 +98,18 @@ def extra_trees(X):
 
 
 def default(args):
-    """The default imputer, rank search included, against IterativeImputer with extra trees."""
+    """The default imputer against IterativeImputer with extra trees."""
     totals = np.zeros(2)
-    for folder in folders(args):
-        X = hidden_cells(folder)[0]
+    for name, case in count_tables(args).items():
+        X = case.visible.to_numpy()
         ours = seconds(lambda X=X: PLNPCAImputer(random_state=0).fit_transform(X))
         peer = multiprocessing.get_context("fork").Process(target=extra_trees, args=(X,))
         peer.start()
         theirs = seconds(lambda peer=peer: peer.join(args.cap))
-        print(f"{folder.name}: {ours:.1f} s, peer {theirs:.1f} s{' (capped)' * peer.is_alive()}")
+        print(f"{name}: {ours:.2f} s, peer {theirs:.1f} s{' (capped)' * peer.is_alive()}")
         peer.kill()
         totals += ours, theirs
-    print(f"total: {totals[0]:.0f} s, peer {totals[1]:.0f} s, ratio {totals[1] / totals[0]:.1f}")
+    print(f"total: {totals[0]:.1f} s, peer {totals[1]:.0f} s, ratio {totals[1] / totals[0]:.1f}")
 
 
 def fit_tall(n_rows, n_jobs):
@@ -93,6 +120,7 @@ def fit_tall(n_rows, n_jobs):
         rates = np.exp(intercepts + rng.normal(size=(len(rows), 10)) @ loadings)
         rows[:] = rng.poisson(rates * rng.gamma(5, 1 / 5, rows.shape))
         rows[rng.random(rows.shape) < 0.2] = np.nan
+    warm_up()
     elapsed = seconds(lambda: PLNPCAImputer(10, n_jobs=n_jobs).fit(X))
     unit = 1 if sys.platform == "darwin" else 1024
     return elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / X.nbytes
@@ -111,12 +139,14 @@ def tall(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (exact, floor, default, tall)}
+    parts = {part.__name__: part for part in (default, exact, variants, times, tall)}
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--peer-python", help="the Python of a venv that has pyPLNmodels")
     arguments.add_argument("--cap", type=float, default=30, help="the peer's seconds a table")
     args = arguments.parse_args()
+    warnings.filterwarnings("ignore", "No count was observed")
+    warm_up()
     with threadpool_limits(1):
         for name in args.parts:
             print(f"\n{parts[name].__doc__}", flush=True)

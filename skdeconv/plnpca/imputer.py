@@ -544,7 +544,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     @atomic_fit
     @single_threaded_blas()
     def _fit(self, X: Table, sample_weight: ArrayLike | None) -> Rows | None:
-        """Return the rows' posteriors as any later call will find them, unless the table is tall."""
+        """Return the rows' posteriors as a later call will find them, unless the table is tall."""
         layout, table = self._learn_input(X, sample_weight)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         fit = self._solve(table)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from ..._core.compiled import kernel
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
@@ -55,17 +56,11 @@ class GapSampler:
 
         def sums(block: Block) -> tuple[Array, Array, Array]:
             gaps = self.forecaster.of_gaps(block)
-            n_gaps, cumulants = len(gaps.cells), np.empty((3, p, self.n_draws))
-            by_column = sparse.csc_array(
-                (np.ones(n_gaps), gaps.columns, np.arange(n_gaps + 1)), shape=(p, n_gaps)
-            )
+            cumulants = np.empty((3, p, self.n_draws))
             law = GapLaw(gaps, self.uncertainty)
             for draws, expected, dispersion in self._expected_counts(law, block):
-                spread = np.divide(expected, dispersion, out=dispersion)
-                for cumulant in cumulants:
-                    cumulant[:, draws] = by_column @ expected
-                    expected *= spread
-            return block.counts.sum(axis=0), by_column @ gaps.expected, cumulants
+                cumulants[..., draws] = _column_cumulants(expected, dispersion, gaps.columns, p)
+            return block.counts.sum(axis=0), np.bincount(gaps.columns, gaps.expected, p), cumulants
 
         observed, filled, cumulants = table.total(sums)
         drawn = _sum_of_counts(self._stream("totals"), *cumulants)
@@ -85,14 +80,15 @@ class GapSampler:
         of_drift = self._stream("drift")
         of_factors, of_paths, of_presence = self._stream("rows", block.rows.start).spawn(3)
         cell_design = gaps.block.cell_design[gaps.rows, gaps.columns]
+        from_both = sparse.hstack([law.from_columns, law.from_rows], "csr")
         widest = max(len(gaps.cells), self.uncertainty.own_roots[:, 0].size)
         step = max(_VALUES_AT_ONCE // widest, _LEAST_DRAWS_AT_ONCE)
 
         for first in range(0, self.n_draws, step):
             n = min(step, self.n_draws - first)
             errors, shared = self.uncertainty.draw(of_columns, n)
-            deviations = law.from_columns @ errors[:, slots["theta"]].reshape(-1, n)
-            deviations += law.from_rows @ of_factors.standard_normal((n, law.from_rows.shape[1])).T
+            white = of_factors.standard_normal((n, law.from_rows.shape[1]))
+            deviations = from_both @ np.vstack([errors[:, slots["theta"]].reshape(-1, n), white.T])
             if cell_design.size:
                 deviations += cell_design @ shared[slots["cell_coef"]]
             if paths := gaps.belief.paths:
@@ -113,8 +109,21 @@ class GapSampler:
             yield slice(first, first + n), expected, dispersion
 
 
+@kernel
+def _column_cumulants(mean: Array, dispersion: Array, columns: Array, p: int) -> Array:
+    """``Σμ``, ``Σμ²/r`` and ``Σμ³/r²`` over each column's gaps, (3, p, draws)."""
+    sums = np.zeros((3, p, mean.shape[1]))
+    for gap, j in enumerate(columns):
+        for t in range(mean.shape[1]):
+            spread = mean[gap, t] / dispersion[gap, t]
+            sums[0, j, t] += mean[gap, t]
+            sums[1, j, t] += mean[gap, t] * spread
+            sums[2, j, t] += mean[gap, t] * spread**2
+    return sums
+
+
 def _sum_of_counts(rng: np.random.Generator, mean: Array, variance: Array, skew: Array) -> Array:
-    """Draw a sum of negative binomials at once, from ``Σμ``, ``Σμ²/r`` and ``Σμ³/r²``.
+    """Draw a sum of negative binomials at once, from ``_column_cumulants``.
 
     It is Poisson about a sum of gammas, which a shifted gamma matches in three cumulants.
     """

@@ -9,7 +9,7 @@ from ..._core.compiled import inlined, kernel
 from ..._core.elementary import exp, log1p
 from ..._core.types import Array
 from .._model.families import KNEE, dispersion_at, finite_dispersions, log_rate, mean_rates
-from .._model.linalg import multiplicity, pack, packed_outer, ridged, row_dots
+from .._model.linalg import ridged, row_dots
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from .drift import net_waves
 from .fills import Forecast
@@ -38,24 +38,34 @@ class GapLaw:
     def variance(self) -> Array:
         """Of each gap's predictor."""
         gaps, belief = self.gaps, self.gaps.belief
-        loadings = gaps.parameters.loadings
-        of_rows = _quadratic_forms(loadings, belief.covariance).T
+        variance = row_dots(_times(self._loadings, belief.covariance, gaps.rows), self._loadings)
         if belief.paths:
-            of_rows = of_rows + belief.paths.added_variance(belief.covariance)
-        return np.maximum(of_rows[gaps.rows, gaps.columns] + self._error_variance(), 0)
+            variance += belief.paths.variance.take(gaps.cells)
+        return np.maximum(variance + self._error_variance(), 0)
+
+    @cached_property
+    def _regressors(self) -> Array:
+        """How each gap's mean count answers to an error of its column's theta, (gaps, k).
+
+        That mean comes mostly from the side of the row's posterior that the loadings favour.
+        """
+        gaps = self.gaps
+        regressors = gaps.belief.regressors[gaps.rows]
+        regressors[:, gaps.parameters.d :] += _times(
+            self._loadings, gaps.belief.covariance, gaps.rows
+        )
+        return regressors
 
     def _error_variance(self) -> Array:
-        """The part of it that the coefficients' and the loadings' errors cause."""
-        cells, regressors, theta = (
-            self.gaps.cells,
-            self.gaps.belief.regressors,
-            self._slots["theta"],
+        """The part of each predictor's variance that the parameters' errors cause."""
+        columns, regressors, theta = self.gaps.columns, self._regressors, self._slots["theta"]
+        variance = row_dots(
+            _times(regressors, self._uncertainty.covariance(theta), columns), regressors
         )
-        variance = _quadratic_forms(regressors, self._uncertainty.covariance(theta)).take(cells)
         common = self._uncertainty.common_loadings[:, theta]
         of_cells = self._uncertainty.shared_loadings[self._slots["cell_coef"]]
         for x, loadings in zip(self._cell_design.T, of_cells, strict=True):
-            cross = (regressors @ (common @ loadings).T).take(cells)
+            cross = row_dots(regressors, (common @ loadings)[columns])
             variance += x * (2 * cross + self._cell_design @ (of_cells @ loadings))
         return variance + row_dots(self.from_drift, self.from_drift)
 
@@ -94,14 +104,7 @@ class GapLaw:
     @cached_property
     def from_columns(self) -> sparse.csr_array:
         """Maps errors of theta, flattened to (p k, draws), to the gaps' predictors."""
-        gaps = self.gaps
-        # A mean count comes mostly from the side of the row's posterior that its loadings favour.
-        regressors = gaps.belief.regressors[gaps.rows]
-        for factor, loadings in enumerate(self._loadings.T):
-            regressors[:, gaps.parameters.d :] += (
-                loadings[:, None] * gaps.belief.covariance[gaps.rows, factor]
-            )
-        return _gather(regressors, gaps.columns, len(gaps.parameters.theta))
+        return _gather(self._regressors, self.gaps.columns, len(self.gaps.parameters.theta))
 
     @cached_property
     def from_drift(self) -> Array:
@@ -117,10 +120,7 @@ class GapLaw:
     def from_rows(self) -> sparse.csr_array:
         """Maps white noise, flattened to (b q, draws), through the rows' factors to the same."""
         gaps, roots = self.gaps, np.linalg.cholesky(ridged(self.gaps.belief.covariance))
-        weights = np.zeros_like(self._loadings)
-        for factor, loadings in enumerate(self._loadings.T):
-            weights += loadings[:, None] * roots[gaps.rows, factor]
-        return _gather(weights, gaps.rows, len(roots))
+        return _gather(_times(self._loadings, roots, gaps.rows), gaps.rows, len(roots))
 
 
 @inlined
@@ -137,9 +137,9 @@ def _ceiling_errors(normal: Array) -> Array:
     return errors
 
 
-def _quadratic_forms(vectors: Array, matrices: Array) -> Array:
-    """``vᵀ M v`` for every vector and every matrix."""
-    return packed_outer(vectors) @ (pack(matrices) * multiplicity(vectors.shape[1])).T
+def _times(vectors: Array, matrices: Array, groups: Array) -> Array:
+    """Each vector times the matrix of its group, without a copy of a matrix for each."""
+    return _gather(vectors, groups, len(matrices)) @ matrices.reshape(-1, matrices.shape[2])
 
 
 def _gather(weights: Array, groups: Array, n_groups: int) -> sparse.csr_array:

@@ -30,7 +30,7 @@ class Whitening:
         self._column_roots = inverse_root(ridged(information + prior))
         # A prior that ties the columns together does not resist their moving together.
         self._common = common_loadings(gram(self._column_roots), prior, self._origin)
-        # The columns give way to a cell covariate that they can stand in for. Only their prior resists.
+        # Columns give way to a cell covariate that they can stand in for. Only their prior resists.
         self._aliases = _aliases(table, self._origin)
         resistance = (
             (self._aliases - self._aliases.mean(axis=0)).swapaxes(1, 2) @ prior @ self._aliases

@@ -42,7 +42,7 @@ def test_a_site_never_visited_is_an_average_site(times):
     [(False, 0.05, 0.05), (False, 0.8, 0.05), (True, 0.05, 0.05), (True, 0.8, 0.25)],
 )
 def test_new_rows_with_far_fewer_or_more_gaps_keep_their_level(times, late_starts, missing, error):
-    """Where thin rows were small in training, a new thin row is still taken to be somewhat smaller."""
+    """Where thin rows were small in training, a new thin row is taken to be smaller too."""
     training = make_survey(150, site_spread=1, late_starts=late_starts, random_state=0).data
     new = make_survey(600, site_spread=1, missing=missing, random_state=1)
     gaps = np.isnan(new.data) & ~np.isnan(new.data).all(axis=1, keepdims=True)

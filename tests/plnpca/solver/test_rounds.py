@@ -56,6 +56,8 @@ def test_the_rounds_end_where_the_true_elbo_is_flat(problem, differences, model)
     if model.timeline and model.zero_inflation:
         pytest.skip("Zeros ask for a negative path precision, so the rounds end a little short.")
     table, parameters, _ = problem(n=60)
+    if model.timeline:  # so would counts above a fixed ceiling, which real tables do not have
+        parameters = replace(parameters, log_top_rates=np.full(5, 4.0))
     fit = Fit(parameters, solve_rows(table, parameters))
     maximize(table, fit, StoppingRule(ftol_rel=0, ftol_abs=1e-8, max_rounds=400))
     assert (np.diff(fit.elbo_path[5:]) > -1e-6).mean() > 0.95

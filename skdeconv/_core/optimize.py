@@ -52,6 +52,7 @@ def minimize(
     is_converged: Callable[[Array, Array], bool],
     max_evals: int,
     algorithm: str = "lbfgs",
+    memory: int = _LBFGS_MEMORY,
     inequalities: LinearConstraints | None = None,
 ) -> Solution:
     """Minimise a smooth function with NLopt.
@@ -68,11 +69,13 @@ def minimize(
     max_evals : int
         The most calls of ``objective``.
     algorithm : {"lbfgs", "slsqp", "ccsaq", "mma"}
+    memory : int
+        The most past steps that L-BFGS keeps. Each takes two arrays like ``start``.
     inequalities : (ndarray of shape (m, n), ndarray of shape (m,)), optional
         ``(A, b)`` for ``A @ x <= b``. Only for ``"slsqp"``, which keeps to them at every step.
     """
     optimizer = nlopt.opt(ALGORITHMS[algorithm], int(start.size))
-    optimizer.set_vector_storage(_LBFGS_MEMORY)
+    optimizer.set_vector_storage(min(memory, _LBFGS_MEMORY))
     if inequalities is not None:
         optimizer.add_inequality_mconstraint(*_linear_callback(*inequalities))
     run = _Run(objective, is_converged, int(max_evals), optimizer.force_stop)

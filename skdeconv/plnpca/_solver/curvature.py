@@ -57,11 +57,15 @@ class Curvature:
 
 
 def measure_curvature(
-    table: CountTable, parameters: Parameters, rows: Rows, trust: float = 1.0
+    table: CountTable,
+    parameters: Parameters,
+    rows: Rows,
+    trust: float = 1.0,
+    overwrite: bool = False,
 ) -> Curvature:
-    """``trust`` shortens the steps of the variances and the paths."""
+    """``trust`` shortens the steps of the variances and the paths. ``overwrite`` reuses ``rows``."""
     predictor, (n, q), model = Predictor(parameters), rows.mean.shape, parameters.model
-    new_rows, roots = Rows.zeros(n, parameters), np.empty((n, q, q))
+    new_rows, roots = rows if overwrite else Rows.zeros(n, parameters), np.empty((n, q, q))
     scale, pull, stiffness = np.empty((n, 1)), np.empty((n, q)), np.empty(n)
     response = np.empty((n, q, len(parameters.cell_coef)))
     doubt = diagonals(parameters.theta_covariance)[:, parameters.d :].sum(axis=1)

@@ -9,7 +9,7 @@ from .._inputs.count_table import CountTable
 from .._model.parameters import CountModel
 from .neighbours import lean_on_neighbours
 from .rounds import Fit, StoppingRule, maximize
-from .row_posteriors import solve_rows
+from .row_posteriors import guess_rows, solve_rows
 from .start import adapt_to_table, initial_parameters
 
 _START_RANKS = 30, 60  # the second, if the data use every factor of the first
@@ -66,4 +66,6 @@ def start_fit(table: CountTable, model: CountModel, q: int, stopping: StoppingRu
     if pilot is table:
         return fit
     parameters = adapt_to_table(maximize(pilot, fit, stopping).parameters, table)
-    return Fit(parameters, solve_rows(table, parameters, max_steps=1), piloted=model.bayesian)
+    if not model.bayesian:
+        return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
+    return Fit(parameters, guess_rows(table, parameters), piloted=True)

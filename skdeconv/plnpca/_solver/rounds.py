@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from .._model.rows import Rows
 from .curvature import Curvature, measure_curvature
 from .pruning import prune
 from .rotation import realign
+from .row_posteriors import solve_rows
 from .surrogate import Surrogate
 from .whitening import Whitening
 
 # More gain little, as the frozen variances go stale. Without priors, those are small.
-_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS = 5, 15
+_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS, _EVALS_AFTER_PILOT = 5, 15, 4
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 _SETTLING_ROUNDS = 3  # before them, the start says more than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
@@ -64,7 +66,9 @@ def maximize(
 ) -> Fit:
     """Run rounds on ``fit``, in place, until it converges or its budget is spent."""
     constant = table.total(lambda block: block.weights @ fixed_terms(block))
-    curvature = measure_curvature(table, fit.parameters, fit.rows)
+    # A tall table has no room for a second copy of its rows.
+    measure = partial(measure_curvature, table, overwrite=fit.piloted)
+    curvature = measure(fit.parameters, fit.rows)
     elbo, gain, trust = curvature.elbo + constant, 0.0, 1.0
     prunes, closing = fit.parameters.model.alpha == "auto" and not fit.piloted, False
     while fit.n_evals < stopping.maxeval and len(fit.elbo_path) < stopping.max_rounds:
@@ -79,13 +83,14 @@ def maximize(
         if prunes and len(fit.elbo_path) + 1 >= _SETTLING_ROUNDS:
             parameters, rows = prune(table, parameters, rows, closing)
 
-        curvature = measure_curvature(table, parameters, rows, trust)
+        curvature = measure(parameters, rows, trust)
         reached = curvature.elbo + constant
         comparable = parameters is climbed
         if not reached > (elbo - tolerance if comparable else -np.inf):
             # The surrogate is no bound, and has promised too much. Try again with shorter steps.
             trust /= 2
-            curvature = measure_curvature(table, fit.parameters, fit.rows, trust)
+            fit.rows = solve_rows(table, fit.parameters) if fit.piloted else fit.rows
+            curvature = measure(fit.parameters, fit.rows, trust)
             fit.elbo_path.append(elbo)
             if trust < _LEAST_TRUST:
                 fit.converged = fit.promised_gain < _ONE_STANDARD_ERROR
@@ -117,6 +122,7 @@ def _climb(
     """Run NLopt on all the means and point estimates at once, and go ``trust`` of the way."""
     surrogate, whitening = Surrogate(table, curvature), Whitening(table, curvature)
     budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
+    budget = _EVALS_AFTER_PILOT if fit.piloted else budget
     round_ends = fit.n_evals + budget
 
     def is_enough(x: Array, gradient: Array) -> bool:
@@ -135,6 +141,7 @@ def _climb(
         is_converged=is_enough,
         max_evals=int(min(4 * budget, stopping.maxeval - fit.n_evals)),
         algorithm=stopping.algorithm,
+        memory=budget - 1,
     )
     fit.promised_gain = float(best.gradient @ best.gradient) / 2
     parameters, means = whitening.point(trust * best.x)

@@ -51,13 +51,24 @@ def solve_rows(
     return rows
 
 
+def guess_rows(table: CountTable, parameters: Parameters) -> Rows:
+    """Take one step from the first guess, unchecked. It needs columns that are nearly right."""
+    predictor, rows = Predictor(parameters), Rows.zeros(table.shape[0], parameters)
+
+    def guess(block: Block) -> None:
+        first, root = _first_guess(block, predictor)
+        bearing = _assess(block, predictor, first, root)[1]
+        rows.put(block.rows, _step(predictor, first, bearing, np.ones(len(root)))[0])
+
+    table.each(guess)
+    return rows
+
+
 def solve_block(
     block: Block, predictor: Predictor, max_steps: int = _MAX_STEPS, tolerance: float = TOLERANCE
 ) -> Rows:
     """Take natural-gradient steps from a first guess, each row with its own step length."""
     rows, root = _first_guess(block, predictor)
-    if not max_steps:
-        return rows
     value, bearing = _assess(block, predictor, rows, root)
     noise = _ROUNDING * (np.abs(value) + block.counts.sum(axis=1))
     length, active = np.ones(len(value)), np.arange(len(value))

@@ -19,6 +19,7 @@ __all__ = ["TimeTotals"]
 
 _STRONG_CHANGE = 0.05  # a year, where TRIM's trend classes part moderate from strong
 _ROUNDING = 1e-4  # of a covariance that was copied from another program's output
+_SHAPES_AT_A_TIME = 3  # that noise can mimic: a bend, a step of two bends, and a spike of three
 
 
 class TimeTotals:
@@ -191,7 +192,7 @@ class TimeTotals:
         operator = np.linalg.inv(line)
         terms, errors, gram = operator @ logs, operator @ covariance, operator @ operator.T
         bends = list(range(2, len(logs)))
-        needed = stats.norm.isf((1 - level) / 2 / len(bends))
+        needed = stats.norm.isf((1 - level) / 2 / (_SHAPES_AT_A_TIME * len(bends)))
         while bends:
             scores = _wald(terms[bends], (errors[bends] * operator[bends]).sum(axis=1))
             if scores.min() > needed:

@@ -41,7 +41,6 @@ def fit_rank(
     """Fit ``q`` factors or, for ``"auto"``, plenty. The learnt prior prunes the idle ones."""
 
     def fit(model: CountModel, q: int) -> Fit:
-        check_size(table, q)
         result = maximize(table, start_fit(table, model, q, stopping), stopping, on_round)
         if model.timeline and model.bayesian:
             result.parameters = lean_on_neighbours(result.parameters, model.timeline)
@@ -61,11 +60,13 @@ def fit_rank(
 def start_fit(table: CountTable, model: CountModel, q: int, stopping: StoppingRule) -> Fit:
     """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
     pilot, _ = table.sample(_PILOT_ROWS)
+    check_size(pilot, q)
     parameters = initial_parameters(pilot, model, q)
     fit = Fit(parameters, solve_rows(pilot, parameters, _ROW_STEPS_AT_START))
     if pilot is table:
         return fit
     parameters = adapt_to_table(maximize(pilot, fit, stopping).parameters, table)
+    check_size(table, parameters.q)
     if not model.bayesian:
         return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
     return Fit(parameters, guess_rows(table, parameters), piloted=True)

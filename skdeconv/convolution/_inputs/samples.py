@@ -15,7 +15,13 @@ from .._model.counting import is_shallow
 from .expression import Expression, to_dense
 from .pairing import overlap_message
 from .rows import LOGGED_REFERENCE
-from .scale_checks import are_centred, are_logged, is_logged_beside, unexplained_share
+from .scale_checks import (
+    are_centred,
+    are_logged,
+    is_logged_beside,
+    may_be_logged,
+    unexplained_share,
+)
 
 _BATCH_VALUES = 2**20
 # With less than this share of the markers, choosing anew among a sample's genes is more accurate.
@@ -26,6 +32,8 @@ _NEEDED_SHARE, _NEEDED_PER_TYPE = 0.2, 10
 LEAST_FOR_UNKNOWN = 1000
 # With fewer counts a gene, the known types' markers go unseen, and their RNA passes for unknown.
 _COUNTS_FOR_UNKNOWN = 2
+# The samples that a reference which may be logged is tried on.
+_WITNESSES = 7
 
 
 class Cohort(NamedTuple):
@@ -84,6 +92,7 @@ class Samples:
         needed = min(n_markers, max(n_types - 1 + options.fit_scale, wanted))
         can_choose = unknown or panel.is_selected
         self._check_overlap(panel.genes[panel.markers], needed, can_choose, unknown)
+        self._check_reference()
 
         n_measured, is_zero = self._scan(panel, every_row)
         is_gappy = n_measured < max(needed, can_choose * _SMALL_PANEL * n_markers)
@@ -122,6 +131,15 @@ class Samples:
             Cohort(rows[~is_thin[rows]], own) for rows, own in cohorts if not is_thin[rows].all()
         ]
 
+    def _check_reference(self) -> None:
+        """Refuse a logged reference that only linear samples could give away."""
+        means, n_rows = self.atlas.profiles.means, self.table.n_rows
+        if may_be_logged(means.take(self.atlas.usable, axis=1)):
+            few = np.arange(0, n_rows, -(-n_rows // _WITNESSES))
+            rows = np.vstack([block for _, block in self.batches(few, self.shared, n_rows)])
+            if is_logged_beside(means.take(self.shared, axis=1), rows):
+                raise ValueError(LOGGED_REFERENCE)
+
     def _are_thin(self, panel: Panel, rows: Array) -> list[bool]:
         blocks = (block for _, block in self.batches(rows, panel.genes, len(rows) or 1))
         return [is_shallow(y[~np.isnan(y)], _COUNTS_FOR_UNKNOWN) for block in blocks for y in block]
@@ -133,8 +151,6 @@ class Samples:
         may_be_negative = are_centred(means).any()
         findings: list[tuple[Any, ...]] = []
         for _, block in self.batches(rows, panel.genes[read], len(rows)):
-            if not findings and is_logged_beside(means, block, self.atlas.peak):
-                raise ValueError(LOGGED_REFERENCE)
             is_wrong = are_logged(block, means)
             if (block < 0).any() and not may_be_negative:
                 is_wrong |= are_centred(block)

@@ -10,17 +10,28 @@ from .._model.nnls import nonnegative_fit
 # Logged expression peaks in this range: 2**30 is a billion.
 _LEAST_PEAK, _MOST_PEAK = 2, 30
 _BASES = np.e, 2, 10
-# The fewest genes that can show a sign or a fit, and that can show a shape.
-_LEAST_GENES, _LEAST_FOR_SHAPE = 20, 50
+# The fewest genes that can show a sign or a fit, a shape, and the height of their top.
+_LEAST_GENES, _LEAST_FOR_SHAPE, _LEAST_FOR_TOP = 20, 50, 200
 # Linear expression is steeper than this, and its logarithm is flatter than this share of it.
 _STEEP, _FLATTENED = 1, 0.45
-# Linear references had about their samples' tail or more. These shares of it leave room for a
-# microarray's against sequenced samples.
-_SHORT_TAIL, _SHORT_TAIL_IF_SMALL = 1 / 3, 0.5
+# Heights of the top genes, which are near 1 in sequenced data and seldom below 0.42 in any cut of
+# them. A reference is doubted below the first and flat below the second. A sample is steep above
+# the third.
+_DOUBTED_TOP, _FLAT_TOP, _STEEP_TOP = 0.45, 0.35, 0.55
+# Platform bias did not make a sample's top this many times as high as a flat reference's.
+_STEEPER = 1.5
+# The natural logarithms that a reference's largest value may stand for: from 20 to 440,000.
+_TRIED_PEAKS = 3, 4.5, 6.5, 9, 13
+# Undoing them improved the fit of no doubted linear reference by more than 1.2 times.
+_BETTER_REFERENCE = 1.4
+# A linear microarray's largest value is more than this many times its least.
+_ARRAY_RANGE = 20
 # Undoing a logarithm must cut the unexplained share this many times, from at least this much.
 _BETTER_FIT, _POOR_FIT = 3, 0.005
 # The logarithms of a whole transcriptome lean to the right. Simulated flat profiles do not.
 _TRANSCRIPTOME, _LEANING = 500, 0.2
+# In real logarithms, the top genes' fold changes were at most this share of the faint genes'.
+_SQUEEZED = 0.7
 # No logarithm of a count is this many times that of one count.
 _MOST_LOGGED_STEPS = 100
 # Totals that agree this closely were made to, as no two rows' do by themselves.
@@ -77,26 +88,48 @@ def _is_logged(y: Array, means: Array) -> bool:
     return as_given > _POOR_FIT and undone < as_given / _BETTER_FIT
 
 
-def is_logged_beside(means: Array, rows: Array, peak: float) -> bool:
-    """Whether a reference's means are far flatter than the typical sample, which is linear.
+def may_be_logged(means: Array) -> bool:
+    """Whether a reference's top genes are as level as a logarithm makes them, in any units.
 
-    A mixture's top genes cannot stand out much more than those of its steepest type. ``peak`` is
-    the reference's largest mean: where it is a logarithm's, less evidence will do.
+    So are those of a microarray that saturates. It is known by its background, which leaves no
+    zeros, and by its wide range, unless it was scaled to the very units of a logarithm.
     """
-    if means.shape[1] < _LEAST_FOR_SHAPE or means.min() < 0:
+    highest = means.max(axis=0)
+    if _top_height(highest) >= _DOUBTED_TOP:
         return False
-    rows = np.nan_to_num(rows)
-    steepest = _steepness(means).max()
-    if steepest < _STEEP and _typical(_steepness(rows)) > max(_STEEP, steepest / _FLATTENED):
-        return True
-    # Faint genes pass through log(x + 1) almost unchanged, so it may show only at the very top.
-    share = _SHORT_TAIL_IF_SMALL if _LEAST_PEAK < peak < _MOST_PEAK else _SHORT_TAIL
-    return bool(_typical(_tail(rows)) > max(_STEEP, _tail(means).max() / share))
+    peak = highest.max()
+    is_like_an_array = means.all() and peak > _ARRAY_RANGE * means.min()
+    return bool(_LEAST_PEAK < peak < _MOST_PEAK or not is_like_an_array)
 
 
-def _typical(values: Array) -> float:
-    finite = values[np.isfinite(values)]
-    return float(np.median(finite)) if len(finite) else 0.0
+def is_logged_beside(means: Array, rows: Array) -> bool:
+    """Whether most of a few linear samples show that a reference which may be logged is.
+
+    A sample shows it by a better fit once the logarithm is undone, in whatever base and units.
+    Where platform bias hides that, its own top genes still stand out far more than the types'.
+    """
+    if not means.max() > 0:
+        return False
+    undone = [np.expm1(peak * np.fmax(means, 0) / means.max()) for peak in _TRIED_PEAKS]
+    votes = []
+    for y in rows:
+        measured = ~np.isnan(y)
+        if measured.sum() < max(_LEAST_FOR_SHAPE, 4 * len(means)) or (y > 0).sum() < _LEAST_GENES:
+            continue
+        best = min(unexplained_share(y, linear) for linear in undone)
+        fits_better = unexplained_share(y, means) > _BETTER_REFERENCE * best + _POOR_FIT
+        votes.append(fits_better or _is_steeper(y[measured], means[:, measured]))
+    return 2 * sum(votes) > len(votes)
+
+
+def _is_steeper(y: Array, means: Array) -> bool:
+    """Whether the top genes of ``y`` stand out as those of no mixture of flat types would."""
+    pooled = _top_height(means.max(axis=0))
+    if len(y) < _LEAST_FOR_TOP or pooled >= _FLAT_TOP or not _has_shrinking_changes(means):
+        return False
+    # A type's own markers can stand out among the others', but not without limit.
+    steepest = min(max(map(_top_height, means)), 2 * pooled)
+    return max(_STEEPER * steepest, _STEEP_TOP) < _top_height(y) < np.inf
 
 
 def are_logged_counts(rows: Array) -> bool:
@@ -121,6 +154,7 @@ def _has_shrinking_steps(row: Array) -> bool:
     """Counts rise in equal steps from that of one count, which many genes share. Logs do not."""
     one = row[row > 0].min()
     is_a_count = np.count_nonzero(row == one) > 2 and row.max() < _MOST_LOGGED_STEPS * one
+    is_a_count &= not row.all()  # or it is a microarray's floor
     return bool(is_a_count and count_step(row) < _FLATTENED * one)
 
 
@@ -134,8 +168,7 @@ def is_logged_reference(means: Array, variances: Array | None) -> bool:
     expressed = means > 0
     if means.shape[1] < _LEAST_GENES or not expressed.any():
         return False
-    is_flat = _steepness(means).max() < _STEEP
-    is_flat = is_flat and means.shape[1] > _TRANSCRIPTOME and skew(means.ravel()) > _LEANING
+    is_flat = _is_flat_transcriptome(means)
     if variances is None:
         return is_flat
     # At a fixed depth, a gene that is much of a small panel's total has less room to vary.
@@ -149,12 +182,33 @@ def is_logged_reference(means: Array, variances: Array | None) -> bool:
     return bool(strong < faint / 2 and (is_small or is_flat))
 
 
-def _tail(values: Array) -> Array:
-    """The log ratio of the 99th to the 90th percentile, which a few globins cannot move."""
-    size = values.shape[-1]
-    ordered = np.sort(values, axis=-1)
-    top, edge = ordered[..., -max(size // 100, 5)], ordered[..., 9 * size // 10]
-    return np.log(np.divide(top, edge, out=np.full_like(top, np.inf), where=edge > 0))
+def _is_flat_transcriptome(means: Array) -> bool:
+    if means.shape[1] <= _TRANSCRIPTOME or not may_be_logged(means):
+        return False
+    is_flat = _steepness(means).max() < _STEEP and skew(means.ravel()) > _LEANING
+    return bool(is_flat and _has_shrinking_changes(means))
+
+
+def _has_shrinking_changes(means: Array) -> bool:
+    """Whether fold changes between types shrink as genes rise. In flat simulations, they do not."""
+    levels = means.mean(axis=0)
+    order = np.argsort(levels)[np.count_nonzero(levels <= 0) :]
+    changes = means[:, order].std(axis=0) / levels[order]
+    faint, top = changes[: len(order) // 2], changes[-_n_top(order) :]
+    return len(order) > 1 and bool(np.median(top) < _SQUEEZED * np.median(faint))
+
+
+def _n_top(values: Array) -> int:
+    """Enough to average over in a panel, and only the very top of a transcriptome."""
+    return int(2 * len(values) ** 0.5)
+
+
+def _top_height(values: Array) -> float:
+    """The mean log ratio of the top values to the next: Hill's index of a power-law tail."""
+    if len(values) < _LEAST_GENES:
+        return np.inf
+    edge, *top = np.sort(values)[-_n_top(values) - 1 :]
+    return float(np.log(top / edge).mean()) if edge > 0 else np.inf
 
 
 def _steepness(values: Array) -> Array:

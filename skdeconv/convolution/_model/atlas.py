@@ -59,11 +59,6 @@ class Atlas(Aligned):
         """The positions of the genes that every type has a value for."""
         return np.flatnonzero(np.isfinite(self.profiles.means).all(axis=0))
 
-    @cached_property
-    def peak(self) -> float:
-        """The largest mean."""
-        return float(np.nanmax(self.profiles.means))
-
     def covariances_on(self, genes: Array) -> Covariances:
         """Correlations are known only among the markers."""
         if np.array_equal(genes, self.markers):

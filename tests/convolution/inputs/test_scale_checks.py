@@ -128,3 +128,50 @@ def test_a_small_panel_that_a_few_genes_dominate_is_not_taken_for_logs():
     rates[[0, 0, 1, 1, 2, 2], range(6)] = [20, 3, 20, 3, 20, 3]
     model = fit(random.poisson(rates[types]), types)
     assert_allclose(model.predict([[0.2, 0.3, 0.5] @ rates]), [[0.2, 0.3, 0.5]], atol=0.03)
+
+
+@pytest.fixture(scope="module")
+def blood():
+    """A signature in counts per 10,000, the mean of its cells' logarithms, and real samples."""
+    data = load_pbmc(as_frame=True)
+    cells = 1e4 * data.cells.div(data.cells.sum(axis=1), axis=0)
+    return *(table.groupby(data.labels).mean() for table in (cells, np.log1p(cells))), data.bulk
+
+
+@pytest.mark.parametrize("n_genes", [300, 1000, 4488])
+@pytest.mark.parametrize("edit", [lambda x: x, lambda x: x.round(1), lambda x: 100 * x])
+def test_a_logged_signature_of_mostly_small_values_is_refused(blood, n_genes, edit):
+    linear, mean_logs, bulk = blood
+    for logged in (np.log2(1 + linear), mean_logs):
+        genes = logged.var().nlargest(n_genes).index
+        with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+            ConvolutionDeconvolver(Reference(edit(logged[genes]))).fit().predict(bulk)
+
+
+def test_empty_samples_do_not_hide_a_logged_signature(blood):
+    samples = blood[2].reindex([*range(4), *blood[2].index], fill_value=0)
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        ConvolutionDeconvolver(Reference(blood[1])).fit().predict(samples)
+
+
+@pytest.mark.parametrize("n_genes", [100, 4488])
+def test_a_saturated_microarray_with_a_floor_is_not_taken_for_logs(blood, n_genes):
+    linear, _, bulk = blood
+    array = 100 * (linear / (1 + linear / 30)).clip(lower=0.5).iloc[:, :n_genes]
+    with warnings.catch_warnings(action="ignore"):  # so few genes may confound the T cells
+        replicates = fit(array.iloc[np.repeat(range(6), 2)], np.repeat(array.index, 2))
+        for model in (replicates, ConvolutionDeconvolver(Reference(array)).fit()):
+            assert_allclose(model.predict(bulk).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("n_genes", [100, 2000])
+@pytest.mark.parametrize("shape", [0.6, 2])
+def test_simulated_gamma_means_are_not_taken_for_logs(n_genes, shape):
+    """Their tail is exactly that of a logged power law."""
+    random = np.random.default_rng(0)
+    means = random.gamma(shape, 2, n_genes) * random.lognormal(0, 0.2, (3, n_genes))
+    bulk = [0.2, 0.3, 0.5] @ means * random.lognormal(0, [[0], [0.5], [1]], (3, n_genes))
+    with warnings.catch_warnings(action="ignore"):  # the last sample is mostly noise
+        found = ConvolutionDeconvolver(Reference(means)).fit().predict(bulk)
+    assert np.isfinite(found).all()
+    assert found[0].argsort().tolist() == [0, 1, 2]

@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from .._core.frames import is_anndata
 from .._core.labels import label_array, labelled, output_library
 from .._core.messages import warn
 from .._core.resources import require_memory
@@ -36,7 +35,7 @@ from ._inference.sample import DIAGNOSTICS, Sample
 from ._inputs.choices import read_markers
 from ._inputs.expression import Expression
 from ._inputs.pairing import Pairing
-from ._inputs.proportions import measured_proportions, true_proportions
+from ._inputs.proportions import are_proportions, measured_proportions, true_proportions
 from ._inputs.rows import LabelledRows
 from ._inputs.samples import Samples
 from ._learn.markers import MarkerChoice, with_markers
@@ -68,8 +67,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         keeps the markers of a ``reference`` that was fitted.
     markers : array-like or mapping, optional
         Your own marker genes, in place of ``n_markers``: names, positions if the genes have
-        none, a boolean mask, or a mapping from each type to its own. A warning names those that
-        are not found.
+        none, a boolean mask, or a mapping or table with each type's own. A warning names those
+        that are not found.
     unknown : bool, default=False
         Whether to report, as a last type "unknown", the share that the reference lacks, such as a
         tumour's malignant cells. It needs 1,000 shared genes, and two counts a gene.
@@ -116,7 +115,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     reference_ : Reference
         All that was learnt, for reuse or to store. It shows the profiles on the markers.
     markers_ : ndarray of shape (n_markers,)
-        The markers' positions among the distinct genes seen in ``fit``.
+        The markers' positions among the distinct genes seen in ``fit``. Unless you gave them,
+        ``unknown=True`` fits on markers of its own.
     n_features_in_ : int
         The number of columns seen in ``fit``, or of the given reference's genes.
     feature_names_in_ : ndarray of shape (n_genes,)
@@ -459,10 +459,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             Over the samples that could be fitted.
         """
         samples = self._read(X)
-        shape, n_rows = np.asarray(y, object).shape, samples.table.n_rows
-        names_columns = isinstance(y, list) and is_anndata(X) and len(y) != n_rows
-        if names_columns or (len(shape) == 2 and shape[1] > 1):
-            truth = self._true_proportions(X, y, n_rows)
+        if are_proportions(y, X, samples.table.n_rows):
+            truth = self._true_proportions(X, y, samples.table.n_rows)
         else:
             seed = 0 if self.random_state is None else self.random_state
             count_rna = self.cell_size is None

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from narwhals.dependencies import is_into_dataframe
+from narwhals.stable.v2 import from_native
 
-from ..._core.labels import fold, label_array
+from ..._core.frames import row_index
+from ..._core.labels import fold, is_blank, label_array
 from ..._core.messages import listing, warn
 from ..._core.types import Array
 from .expression import type_names
-from .genes import GeneIndex
+from .genes import GeneIndex, are_names
 
 UNKNOWN = "unknown"
 
@@ -82,12 +85,8 @@ def read_sizes(sizes: Any, cell_types: Array) -> Array:
 
 def read_markers(markers: Any, genes: Array | None, n_genes: int, n_types: int) -> Array:
     """The positions of the user's markers, which are names if the reference has names."""
-    if isinstance(markers, Mapping):
-        markers = [gene for own in markers.values() for gene in _as_list(own)]
-    names = label_array(markers)
-    if len(names) == n_genes and all(isinstance(name, bool) for name in names):  # a mask
-        names = label_array(np.arange(n_genes) if genes is None else genes)[names.astype(bool)]
-    index = GeneIndex(np.arange(n_genes) if genes is None else genes)
+    known = np.arange(n_genes) if genes is None else genes
+    names, index = _marker_names(markers, known), GeneIndex(known)
     # One by one, as lists from several sources may spell the same gene in two ways.
     found = np.array([index.find(names[[i]])[0] for i in range(len(names))], int)
     positions, lost = np.unique(found[found >= 0]), names[found < 0]
@@ -102,5 +101,28 @@ def read_markers(markers: Any, genes: Array | None, n_genes: int, n_types: int) 
     return positions
 
 
+def _marker_names(markers: Any, known: Array) -> Array:
+    """One flat list, from a mask or from a list for each type."""
+    if is_into_dataframe(markers):  # a column for each type, the shorter ones padded
+        markers = from_native(markers, eager_only=True).to_dict(as_series=False)
+    elif isinstance(markers, np.ndarray) and markers.dtype.names:  # the same, as scanpy has it
+        markers = {name: markers[name] for name in markers.dtype.names}
+    is_by_type = isinstance(markers, Mapping)
+    names = label_array(markers.values() if is_by_type else markers)
+    if len(names) and all(isinstance(name, bool | np.bool_) for name in names):
+        labels = row_index(markers)
+        if labels is not None and are_names(labels) and are_names(known):
+            return label_array(labels)[names.astype(bool)]
+        if len(names) != len(known):
+            raise ValueError(
+                f"markers is a mask of {len(names)} values, but the reference has {len(known)} "
+                "distinct genes. Pass the markers' names."
+            )
+        return label_array(known)[names.astype(bool)]
+    # A tuple is one gene's label, unless it is what a type maps to.
+    lists = (own if is_by_type or not isinstance(own, tuple) else [own] for own in names)
+    return label_array(gene for own in lists for gene in _as_list(own) if not is_blank(gene))
+
+
 def _as_list(names: Any) -> list[Any]:
-    return [names] if np.isscalar(names) else list(names)
+    return list(names) if np.iterable(names) and not np.isscalar(names) else [names]

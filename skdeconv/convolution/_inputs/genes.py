@@ -86,3 +86,8 @@ def naming_scheme(names: Array) -> str:
     if 2 * sum(bool(_ENSEMBL.fullmatch(key)) for key in keys) > len(keys):
         return "Ensembl ids"
     return "integer ids" if 2 * sum(map(str.isdigit, keys)) > len(keys) else "symbols"
+
+
+def are_names(labels: Array | None) -> bool:
+    """Labels 0, 1, ... are positions, not names."""
+    return labels is not None and labels.tolist() != list(range(len(labels)))

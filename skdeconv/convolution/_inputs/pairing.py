@@ -6,7 +6,7 @@ from ..._core.labels import label_array
 from ..._core.messages import listing, names_mismatch, warn
 from ..._core.types import Array
 from .expression import Expression
-from .genes import AMBIGUOUS, GeneIndex, naming_scheme
+from .genes import AMBIGUOUS, GeneIndex, are_names, naming_scheme
 
 
 class Pairing:
@@ -19,7 +19,7 @@ class Pairing:
     def targets(self, table: Expression, by_name: bool) -> Array:
         """Each column's position among the genes, or a negative number if it is none of them."""
         index, names = self.index, table.genes
-        has_names = _are_names(self.columns) or _are_names(names)
+        has_names = are_names(self.columns) or are_names(names)
         if by_name and has_names and index is not None and names is not None:
             targets = index.find(names)
             if (targets == AMBIGUOUS).any():
@@ -50,7 +50,7 @@ class Pairing:
                 f"X has {table.n_columns} features, but ConvolutionDeconvolver is expecting "
                 f"{n_columns} features as input. {hint}"
             )
-        ours, theirs = _are_names(genes), _are_names(table.genes)
+        ours, theirs = are_names(genes), are_names(table.genes)
         if theirs and not ours:
             warn(
                 "X has feature names, but the reference has none, so genes are paired by position. "
@@ -61,11 +61,6 @@ class Pairing:
                 "X does not have valid feature names, but the reference has, so genes are paired "
                 "by position. Pass a DataFrame or an AnnData to match them by name."
             )
-
-
-def _are_names(labels: Array | None) -> bool:
-    """Labels 0, 1, ... are positions, not names."""
-    return labels is not None and labels.tolist() != list(range(len(labels)))
 
 
 def overlap_message(

@@ -1,9 +1,10 @@
 """Reads the measured proportions that a deconvolver is scored or calibrated on."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_series
+from narwhals.dependencies import is_pandas_index, is_pandas_series
 
 from ..._core.frames import TableReader, is_anndata, obs_column, row_index
 from ..._core.labels import fold, is_blank, tidy
@@ -38,7 +39,7 @@ def measured_proportions(proportions: Any, X: Table, n_samples: int, types: Type
             names = listing(rows if index is None else index[rows])
             raise ValueError(f"The proportions of sample {names} {fault}.")
 
-    refuse(np.isnan(truth).all(axis=1), "are all missing")
+    refuse(np.isnan(truth).all(axis=1), "are all missing: pass only the measured samples")
     refuse(totals > _SLACK * whole, "sum to more than 100: pass fractions or percentages")
     is_complete = ~np.isnan(truth).any(axis=1)
     refuse(is_complete & (totals == 0), "are all zero")
@@ -46,10 +47,25 @@ def measured_proportions(proportions: Any, X: Table, n_samples: int, types: Type
     return truth / whole
 
 
+def are_proportions(y: Any, X: Table, n_samples: int) -> bool:
+    """Whether ``y`` holds the samples' proportions or names their columns, and not row labels."""
+    if is_anndata(X) and _are_keys(y):
+        return len(y) != n_samples or len(set(y).intersection(X.obs.columns)) == len(y)
+    return len(shape := np.asarray(y, object).shape) == 2 and shape[1] > 1
+
+
+def _are_keys(table: Any) -> bool:
+    is_listed = isinstance(table, list | tuple) or is_pandas_index(table)
+    return is_listed and all(isinstance(key, str) for key in table)
+
+
 def _read(table: Any, X: Table, n_samples: int, types: Types, name: str) -> Array:
     """Shape (n_samples, n_reported), with rows and columns matched by label where they have any."""
-    if is_anndata(X) and isinstance(table, list) and all(isinstance(key, str) for key in table):
-        table = X.obs[[obs_column(X, key, name).name for key in table]]
+    if isinstance(table, Mapping):
+        raise ValueError(f"{name} must be a table with a column for each type, not a mapping.")
+    if isinstance(table, str) or (is_anndata(X) and _are_keys(table)):
+        columns = [obs_column(X, key, name).name for key in np.atleast_1d(table).tolist()]
+        table = X.obs[columns]
     if is_pandas_series(table):  # one sample's types, or one type's samples
         is_sample = (find_types(table.index, np.append(types.reported, types.fitted)) >= 0).all()
         table = table.to_frame().T if is_sample else table.to_frame()

@@ -44,6 +44,8 @@ def save_atlas(atlas: Atlas, path: Path) -> None:
     if atlas.calibration:
         arrays |= zip(("calibration_yields", *_CALIBRATION), atlas.calibration, strict=True)
 
+    if not path.parent.is_dir():  # or the error would name the temporary file
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}.")
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with temporary.open("xb") as file:

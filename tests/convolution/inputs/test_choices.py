@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from skdeconv import ConvolutionDeconvolver
 
@@ -42,3 +44,29 @@ def test_one_group_of_all_types_is_certain(study):
     model = ConvolutionDeconvolver(study.model.reference_, type_groups={"all": ["B", "NK", "T"]})
     assert_allclose(model.fit().predict_interval(study.bulk), 1)
     assert model.test_absence(study.bulk).pvalue.max() < 1e-12
+
+
+GENES = [f"Gene{i}" for i in range(600)]
+BY_TYPE = {"B": GENES[:30], "T": GENES[30:60]}
+MASK = pd.Series(np.arange(600) < 60, GENES)
+MARKERS = {
+    "mask in another order": MASK[::-1],
+    "mask of fewer genes": MASK[:100],
+    "mask without names": MASK.reset_index(drop=True),
+    "list of NumPy flags": list(MASK.to_numpy()),
+    "series of lists": pd.Series(BY_TYPE),
+    "padded table": pd.DataFrame({"B": pd.Series(GENES[:20]), "T": pd.Series(GENES[20:60])}),
+    "polars table": pl.DataFrame(BY_TYPE),
+    "records": pd.DataFrame(BY_TYPE).to_records(index=False),
+}
+
+
+@pytest.mark.parametrize("markers", MARKERS.values(), ids=MARKERS)
+def test_markers_are_read_as_users_hold_them(study, markers):
+    model = ConvolutionDeconvolver(study.model.reference_, markers=markers).fit()
+    assert_array_equal(model.markers_, range(60))
+
+
+def test_a_mask_of_the_wrong_length_is_named(study):
+    with pytest.raises(ValueError, match="mask of 100 values, but the reference has 600"):
+        ConvolutionDeconvolver(study.model.reference_, markers=np.ones(100, bool)).fit()

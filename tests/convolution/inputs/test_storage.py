@@ -99,3 +99,8 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         Reference.load(VERSION_1).save(path)
     assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, b"old")]
+
+
+def test_a_missing_folder_is_named(study, tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"blood\.npz: there is no folder"):
+        study.model.reference_.save(tmp_path / "absent" / "blood.npz")

@@ -131,3 +131,23 @@ def test_a_group_is_calibrated_on_its_sum_or_its_parts(study, offset):
     assert_allclose(found[0], summed[["B", "L"]], atol=0.05)
     with pytest.raises(ValueError, match="not the rest of the group 'L'"):
         calibrated(study, bulk, truth[["B", "T"]], **groups)
+
+
+@pytest.mark.parametrize("n_samples", [3, 4])
+@pytest.mark.parametrize("container", [list, tuple, pd.Index])
+def test_columns_of_obs_are_proportions_even_if_as_many_as_the_samples(
+    study, offset, n_samples, container
+):
+    bulk, truth = (table[:n_samples] for table in offset)
+    adata, keys = pytest.importorskip("anndata").AnnData(bulk, obs=truth), container(truth.columns)
+    assert study.model.score(adata, keys) == study.model.score(bulk, truth)
+    for key, table in [(keys, truth), ("B", truth[["B"]])]:
+        found, expected = calibrated(study, adata, key), calibrated(study, bulk, table)
+        assert_array_equal(found.reference_.calibration, expected.reference_.calibration)
+
+
+def test_proportions_that_are_no_table_are_named(study, offset):
+    with pytest.raises(ValueError, match="not a mapping"):
+        calibrated(study, offset[0], offset[1].to_dict("list"))
+    with pytest.raises(ValueError, match="names a column of obs, but X is not an AnnData"):
+        calibrated(study, offset[0], "B")

@@ -39,7 +39,7 @@ def exact(args):
     name = max(complete, key=lambda name: complete[name].size)
     Y, q = complete[name], 10
     fit = miss_plnpca(Y, np.ones((len(Y), 1)), q=q)
-    ours = seconds(lambda: miss_plnpca(Y, np.ones((len(Y), 1)), q=q), 3)
+    ours = seconds(lambda: miss_plnpca(Y, np.ones((len(Y), 1)), q=q), 5)
     print(f"{name}: ELBO {fit.elbo:,.0f}, {ours:.2f} s, {fit.monitoring.n_evals} evaluations")
     if args.peer_python:
         script = Path(__file__).with_name("count_peer_pyplnmodels.py")
@@ -143,7 +143,7 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--peer-python", help="the Python of a venv that has pyPLNmodels")
-    arguments.add_argument("--cap", type=float, default=30, help="the peer's seconds a table")
+    arguments.add_argument("--cap", type=float, default=20, help="the peer's seconds a table")
     args = arguments.parse_args()
     warnings.filterwarnings("ignore", "No count was observed")
     warm_up()

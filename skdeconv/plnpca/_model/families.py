@@ -218,9 +218,15 @@ def _local_law(
     return elasticity, local
 
 
-@kernel
 def mean_rates(mean: Array, variance: Array, log_ceiling: Array) -> Array:
     """The expected rate under each Gaussian predictor. All are flat arrays of one length."""
+    if np.isinf(log_ceiling).all():
+        return np.exp(np.minimum(mean + variance / 2, _MAX_LOG_RATE))
+    return _mean_rates(mean, variance, log_ceiling)
+
+
+@kernel
+def _mean_rates(mean: Array, variance: Array, log_ceiling: Array) -> Array:
     rates = np.zeros(len(mean))
     deviation = np.sqrt(np.maximum(variance, 0))
     for index, node in enumerate(_NODES):

@@ -18,7 +18,7 @@ from .._model.priors import ATTENDANCE_PRICE, theta_prior, theta_summary
 from .._model.rows import Rows
 
 # Diagonal variances care how the axes are turned, which makes their problem the harder one.
-_MAX_EVALS, _MAX_EVALS_IF_DIAGONAL = 6, 40
+_MAX_EVALS, _MAX_EVALS_IF_DIAGONAL = 6, 15
 # The coefficients trade with the rows' average position, so on a table of any size the frame must
 # be found to well within a standard error.
 _ROUGHEST = 0.1

@@ -141,7 +141,7 @@ def _climb(
         is_converged=is_enough,
         max_evals=int(min(4 * budget, stopping.maxeval - fit.n_evals)),
         algorithm=stopping.algorithm,
-        memory=budget - 1,
+        memory=min(budget, _EVALS_PER_ROUND) - 1,
     )
     fit.promised_gain = float(best.gradient @ best.gradient) / 2
     parameters, means = whitening.point(trust * best.x)

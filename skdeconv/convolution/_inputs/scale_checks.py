@@ -18,6 +18,8 @@ _STEEP, _FLATTENED = 1, 0.45
 # them. A reference is doubted below the first and flat below the second. A sample is steep above
 # the third.
 _DOUBTED_TOP, _FLAT_TOP, _STEEP_TOP = 0.45, 0.35, 0.55
+# Without other evidence, a sample's top must be higher than strong platform bias alone makes it.
+_BEYOND_BIAS = 0.95
 # Platform bias did not make a sample's top this many times as high as a flat reference's.
 _STEEPER = 1.5
 # The natural logarithms that a reference's largest value may stand for: from 20 to 440,000.
@@ -125,11 +127,13 @@ def is_logged_beside(means: Array, rows: Array) -> bool:
 def _is_steeper(y: Array, means: Array) -> bool:
     """Whether the top genes of ``y`` stand out as those of no mixture of flat types would."""
     pooled = _top_height(means.max(axis=0))
-    if len(y) < _LEAST_FOR_TOP or pooled >= _FLAT_TOP or not _has_shrinking_changes(means):
+    if pooled >= _FLAT_TOP:
         return False
+    is_telling = len(y) >= _LEAST_FOR_TOP and _has_shrinking_changes(means)
+    steep = _STEEP_TOP if is_telling else _BEYOND_BIAS
     # A type's own markers can stand out among the others', but not without limit.
     steepest = min(max(map(_top_height, means)), 2 * pooled)
-    return max(_STEEPER * steepest, _STEEP_TOP) < _top_height(y) < np.inf
+    return max(_STEEPER * steepest, steep) < _top_height(y) < np.inf
 
 
 def are_logged_counts(rows: Array) -> bool:

@@ -175,3 +175,11 @@ def test_simulated_gamma_means_are_not_taken_for_logs(n_genes, shape):
         found = ConvolutionDeconvolver(Reference(means)).fit().predict(bulk)
     assert np.isfinite(found).all()
     assert found[0].argsort().tolist() == [0, 1, 2]
+
+
+def test_a_logged_signature_of_a_hundred_markers_is_refused(blood):
+    linear, _, bulk = blood
+    contrasts = (linear + 1) / (linear.mean() + 1)
+    genes = contrasts.max().nlargest(100).index
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        ConvolutionDeconvolver(Reference(np.log2(1 + 100 * linear[genes]))).fit().predict(bulk)

@@ -80,6 +80,13 @@ def test_a_year_without_records_lies_between_its_neighbours():
     assert 0.95 * after < missed < 1.05 * before
 
 
+def test_a_year_without_records_is_less_sure_than_its_neighbours():
+    X = make_survey(as_frame=True, random_state=0).data
+    X[2015] = np.nan
+    before, missed, after = totals_of(X).interval().se[4:7]
+    assert max(before, after) < missed < 2 * min(before, after)
+
+
 def test_an_imputer_without_times_and_bad_weights_are_named(X):
     with pytest.raises(NotFittedError):
         TimeTotals.from_estimator(PLNPCAImputer(times="columns"), X)

@@ -60,7 +60,9 @@ def lean_on_neighbours(parameters: Parameters, timeline: Timeline) -> Parameters
     doubt = np.trace(covariance, axis1=1, axis2=2)
     covariance *= (np.log1p(doubt) / doubt)[:, None, None]
     # The series was learnt from these same levels, so errors rely on it only where data are thin.
-    reliance = 1 + (1 / scale - 1) * prior / (own + prior)
+    # Nor can it rule out swings as small as a surveyed time's own error.
+    unseen = 1 / np.average(own, weights=own / posterior)
+    reliance = 1 + np.maximum(spread / (variance + unseen) - 1, 0) * prior / (own + prior)
     return replace(parameters.moved(step), theta_covariance=covariance, prior_scale=1 / reliance)
 
 

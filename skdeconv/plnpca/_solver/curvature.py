@@ -63,7 +63,7 @@ def measure_curvature(
     trust: float = 1.0,
     overwrite: bool = False,
 ) -> Curvature:
-    """``trust`` shortens the steps of the variances and the paths. ``overwrite`` reuses ``rows``."""
+    """``trust`` shortens the steps of variances and paths. ``overwrite`` reuses ``rows``."""
     predictor, (n, q), model = Predictor(parameters), rows.mean.shape, parameters.model
     new_rows, roots = rows if overwrite else Rows.zeros(n, parameters), np.empty((n, q, q))
     scale, pull, stiffness = np.empty((n, 1)), np.empty((n, q)), np.empty(n)

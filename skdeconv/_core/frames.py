@@ -332,6 +332,9 @@ def _layer(adata: Any, layer: str | None, name: str) -> Any:
 
 def _as_matrix(X: Any, name: str) -> Any:
     """A 2D array of numbers or objects, or a CSR or CSC matrix."""
+    for method in "collect", "to_adata":  # of a lazy frame, and of an AnnData's raw
+        if hasattr(X, method):
+            raise TypeError(f"{name} is a {type(X).__name__}. Pass its .{method}() instead.")
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     formats = "csr", "csc"

@@ -95,3 +95,8 @@ def test_a_polars_column_without_a_name_takes_new_numbers():
     frame = pl.DataFrame({"soil": ["clay", "sand"], "": [None, 1.0]})
     filled = TableReader(frame).with_numbers([1], np.array([[2.0], [1.0]]))
     assert filled.to_dict(as_series=False) == {"soil": ["clay", "sand"], "": [2.0, 1.0]}
+
+
+def test_a_lazy_frame_is_told_to_collect():
+    with pytest.raises(TypeError, match=r"X is a LazyFrame. Pass its \.collect\(\)"):
+        TableReader(pl.LazyFrame({"a": [1]}))

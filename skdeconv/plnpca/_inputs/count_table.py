@@ -19,7 +19,7 @@ from .._model.linalg import weighted_grams
 T = TypeVar("T")
 
 _BLOCK_CELLS = 2**16
-_LARGE_BLOCK_CELLS = 3 * 2**15  # for a large table: with fewer calls, threads wait less for the GIL
+_LARGE_BLOCK_CELLS = 2**17  # for a large table: with fewer calls, threads wait less for the GIL
 _MIN_BLOCK_ROWS = 128  # fewer would leave the matrix products of a wide table memory-bound
 _MAX_BLOCK_ROWS = 2048
 _MAX_CACHED_CELLS = 2**21  # a larger table is never copied: its blocks are rebuilt on each pass

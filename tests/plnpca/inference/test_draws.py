@@ -61,9 +61,10 @@ def test_alike_sites_get_totals_as_tight_as_their_noise(mean, r, times):
 def test_the_bounds_are_the_quantiles_of_the_draws(settings):
     X = make_counts(60, 8, dispersion=5, presence=0.8, mean_count=50, random_state=0).data
     imputer = PLNPCAImputer(random_state=0, **settings).fit(X)
-    draws = imputer.sample(X, 4000)
-    assert_allclose(draws.mean(axis=0), imputer.transform(X), rtol=0.15)
-    assert_allclose(imputer.predict_interval(X, 0.8)[1], np.quantile(draws, 0.9, 0), 0.15, 1)
+    draws = imputer.sample(X, 16_000)
+    assert_allclose(draws.mean(axis=0), imputer.transform(X), rtol=0.1)
+    upper = imputer.predict_interval(X, 0.8, n_draws=8000)[1]
+    assert_allclose(upper, np.quantile(draws, 0.9, axis=0), rtol=0.1, atol=1)
     of_sums = np.quantile(draws.sum(axis=1), [0.1, 0.9], axis=0).T
     assert_allclose(imputer.totals(X, 0.8)[:, 1:], of_sums, rtol=0.02)
 

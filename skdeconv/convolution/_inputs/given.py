@@ -17,7 +17,7 @@ from .._model.covariance import Covariances, Diagonal, Full, require_room_for_fu
 from .choices import read_sizes
 from .expression import type_names
 from .genes import merge_repeats
-from .rows import refuse_transformed
+from .logged_reference import refuse_logged_counts, refuse_transformed
 
 # Covariances do not say how many rows their means came from. Markers are chosen as if this many.
 _ASSUMED_ROWS = 100
@@ -59,6 +59,7 @@ def atlas_of_profiles(
     if covariances is None:
         if (silent := ~values.any(axis=1)).any():
             raise ValueError(f"The means of cell type {listing(types[silent])} are all zero.")
+        refuse_logged_counts(values)
         refuse_transformed(values, None)
         profiles = profiles_of_means(values)
         matrices: Covariances = Diagonal(profiles.variances)

@@ -16,16 +16,12 @@ from .._model.covariance import Covariances, Diagonal, require_room_for_full
 from .choices import read_markers
 from .expression import Expression, stored, to_dense
 from .genes import merge_repeats
-from .scale_checks import are_centred, are_equal, are_logged_counts, is_logged_reference
+from .logged_reference import are_equal, refuse_logged_counts, refuse_transformed
 
 # More rows or values of a type than these cost time and hardly sharpen a covariance.
 _COVARIANCE_ROWS, _COVARIANCE_VALUES, _LEAST_COVARIANCE_ROWS = 2000, 4_000_000, 100
 # The rows that are read whole to see whether they are logged.
 _INSPECTED_ROWS = 20
-LOGGED_REFERENCE = (
-    "The reference seems to be on a log scale, centred or z-scored, but RNA mixes on a linear "
-    "scale. Pass raw counts, which also hold the cell sizes. For an AnnData, name their layer."
-)
 
 
 class LabelledRows:
@@ -114,8 +110,7 @@ class LabelledRows:
 
     def _check_rows(self) -> None:
         first = self.table.blocks(np.arange(min(self.table.n_rows, _INSPECTED_ROWS)))
-        if are_logged_counts(np.nan_to_num(np.vstack([to_dense(block) for _, block in first]))):
-            raise ValueError(LOGGED_REFERENCE)
+        refuse_logged_counts(np.nan_to_num(np.vstack([to_dense(block) for _, block in first])))
         counts = np.bincount(self.types, self.depths > 0)
         if not counts.all():
             empty = listing(self.cell_types[counts == 0])
@@ -137,12 +132,6 @@ class LabelledRows:
             raise ValueError(f"No gene that all types have a value for is expressed in {culprits}.")
         has_replicates = max(map(len, self.members)) > 1
         refuse_transformed(means[:, usable], variances[:, usable] if has_replicates else None)
-
-
-def refuse_transformed(means: Array, variances: Array | None) -> None:
-    """Refuse a reference that was centred or logged."""
-    if are_centred(means).any() or is_logged_reference(means, variances):
-        raise ValueError(LOGGED_REFERENCE)
 
 
 def row_totals(table: Expression) -> Array | None:

@@ -13,15 +13,9 @@ from .._inference.plan import Options, Panel, make_panel
 from .._model.atlas import Atlas
 from .._model.counting import is_shallow
 from .expression import Expression, to_dense
+from .logged_reference import may_be_logged, refuse_logged_beside
 from .pairing import overlap_message
-from .rows import LOGGED_REFERENCE
-from .scale_checks import (
-    are_centred,
-    are_logged,
-    is_logged_beside,
-    may_be_logged,
-    unexplained_share,
-)
+from .scale_checks import are_centred, are_logged, unexplained_share
 
 _BATCH_VALUES = 2**20
 # With less than this share of the markers, choosing anew among a sample's genes is more accurate.
@@ -134,11 +128,10 @@ class Samples:
     def _check_reference(self) -> None:
         """Refuse a logged reference that only linear samples could give away."""
         means, n_rows = self.atlas.profiles.means, self.table.n_rows
-        if may_be_logged(means.take(self.atlas.usable, axis=1)):
+        if may_be_logged(usable := means.take(self.atlas.usable, axis=1)):
             few = np.arange(0, n_rows, -(-n_rows // _WITNESSES))
             rows = np.vstack([block for _, block in self.batches(few, self.shared, n_rows)])
-            if is_logged_beside(means.take(self.shared, axis=1), rows):
-                raise ValueError(LOGGED_REFERENCE)
+            refuse_logged_beside(usable, means.take(self.shared, axis=1), rows)
 
     def _are_thin(self, panel: Panel, rows: Array) -> list[bool]:
         blocks = (block for _, block in self.batches(rows, panel.genes, len(rows) or 1))

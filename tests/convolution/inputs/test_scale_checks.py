@@ -148,6 +148,60 @@ def test_a_logged_signature_of_mostly_small_values_is_refused(blood, n_genes, ed
             ConvolutionDeconvolver(Reference(edit(logged[genes]))).fit().predict(bulk)
 
 
+@pytest.mark.parametrize("edit", [lambda x: x, lambda x: x / 7, lambda x: x.astype("float32")])
+def test_logged_mean_counts_are_refused_without_a_sample_however_small(edit):
+    random = np.random.default_rng(0)
+    means = random.poisson(random.lognormal(1, 1, (4, 200))) / 300  # log1p changes them by 1%
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        Reference(edit(np.log1p(means)))
+    for linear in (means, means.round(3), np.vectorize(lambda x: float(f"{x:.3g}"))(means)):
+        assert_allclose(Reference(edit(linear)).means, edit(linear))
+
+
+def test_a_gene_that_tops_every_type_does_not_pass_for_a_common_total():
+    means = np.random.default_rng(0).uniform(0, 5, (3, 100))
+    means[:, 0] = 25
+    assert_allclose(Reference(means).means, means)
+
+
+def test_a_logged_transcriptome_is_refused_beside_samples_that_it_hardly_fits():
+    random = np.random.default_rng(0)
+    linear = random.lognormal(-2, 2.5, 8000) * random.lognormal(0, 0.7, (4, 8000))
+    bulk = random.dirichlet(np.ones(4), 3) @ linear * random.lognormal(0, 1.5, 8000)
+    logged = np.log2(1 + linear).round(2)
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        ConvolutionDeconvolver(Reference(logged)).fit().predict(bulk)
+    assert np.isfinite(ConvolutionDeconvolver(Reference(linear)).fit().predict(bulk)).all()
+
+
+def test_a_logged_signature_without_zeros_is_refused_in_other_units():
+    random = np.random.default_rng(0)
+    linear = random.lognormal(3, 2, 400) * random.lognormal(0, 0.7, (4, 400))
+    logged = 100 * np.log2(1 + linear)
+    assert logged.max() > 20 * logged.min() > 0  # as in a microarray
+    with pytest.raises(ValueError, match="reference seems to be on a log scale"):
+        ConvolutionDeconvolver(Reference(logged)).fit().predict([[0.1, 0.2, 0.3, 0.4] @ linear])
+
+
+@pytest.mark.parametrize("depth", [0.03, 0.1, 0.3, 1])
+@pytest.mark.parametrize("n_genes", [200, 2000])
+def test_shallow_counts_do_not_make_a_flat_signature_seem_logged(n_genes, depth):
+    random = np.random.default_rng(0)
+    means = random.uniform(0, 10, (3, n_genes))
+    spots = random.poisson(depth / 5 * random.dirichlet(np.ones(3), 5) @ means)
+    with warnings.catch_warnings(action="ignore"):  # some spots are mostly noise
+        assert_allclose(ConvolutionDeconvolver(Reference(means)).fit().predict(spots).sum(1), 1)
+
+
+@pytest.mark.parametrize("n_genes", [200, 2000])
+def test_steep_rna_of_another_type_does_not_make_a_flat_signature_seem_logged(n_genes):
+    random = np.random.default_rng(0)
+    means = random.gamma(2, 2, (3, n_genes))
+    bulk = random.dirichlet(np.ones(3), 5) @ means + random.lognormal(0.5, 1.5, n_genes)
+    with warnings.catch_warnings(action="ignore"):  # the reference explains little of them
+        assert_allclose(ConvolutionDeconvolver(Reference(means)).fit().predict(bulk).sum(1), 1)
+
+
 def test_empty_samples_do_not_hide_a_logged_signature(blood):
     samples = blood[2].reindex([*range(4), *blood[2].index], fill_value=0)
     with pytest.raises(ValueError, match="reference seems to be on a log scale"):

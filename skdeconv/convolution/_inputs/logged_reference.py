@@ -37,8 +37,9 @@ _N_STEPS, _STEP_TOLERANCE, _ROUNDING = 5, 0.3, 1e-4
 
 # The logarithms of a whole transcriptome lean to the right. Simulated flat profiles do not.
 _TRANSCRIPTOME, _LEANING = 500, 0.2
-# In real logarithms, the top genes' fold changes were at most this share of the faint genes'.
-_SQUEEZED = 0.7
+# In real logarithms, the top genes' differences and fold changes were at most these multiples of
+# the faint genes'.
+_SQUEEZED = np.array([2, 0.7])
 # A linear microarray's largest value is more than this many times its least.
 _ARRAY_RANGE = 20
 
@@ -135,16 +136,22 @@ def _is_flat_transcriptome(means: Array) -> bool:
     if means.shape[1] <= _TRANSCRIPTOME or _is_like_an_array(means) or not may_be_logged(means):
         return False
     is_flat = steepness(means).max() < STEEP and skew(means.ravel()) > _LEANING
-    return bool(is_flat and _has_shrinking_changes(means))
+    return bool(is_flat and _has_even_differences(means))
 
 
-def _has_shrinking_changes(means: Array) -> bool:
-    """Whether fold changes between types shrink as genes rise. In flat simulations, they do not."""
+def _has_even_differences(means: Array) -> bool:
+    """Whether types differ by about as much on top genes as on faint ones, and so by fewer fold.
+
+    In linear expression the differences grow with the level, if only as counting noise does.
+    """
     levels = means.mean(axis=0)
     order = np.argsort(levels)[np.count_nonzero(levels <= 0) :]
-    changes = means[:, order].std(axis=0) / levels[order]
-    faint, top = changes[: len(order) // 2], changes[-int(2 * len(order) ** 0.5) :]
-    return len(order) > 1 and bool(np.median(top) < _SQUEEZED * np.median(faint))
+    if len(order) < 2:
+        return False
+    differences = means[:, order].std(axis=0)
+    both = np.array([differences, differences / levels[order]])
+    faint, top = both[:, : len(order) // 2], both[:, -int(2 * len(order) ** 0.5) :]
+    return bool((np.median(top, axis=1) < _SQUEEZED * np.median(faint, axis=1)).all())
 
 
 def may_be_logged(means: Array) -> bool:

@@ -231,6 +231,14 @@ def test_simulated_gamma_means_are_not_taken_for_logs(n_genes, shape):
     assert found[0].argsort().tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("n_cells", [3, 20, 100])
+def test_counting_noise_on_faint_genes_does_not_pass_for_a_logarithm(n_cells):
+    random = np.random.default_rng(0)
+    rates = random.gamma(2, 0.5, 2000) * random.lognormal(0, 0.1, (3, 2000))
+    means = random.poisson(n_cells * rates) / n_cells
+    assert_allclose(Reference(means).means, means)
+
+
 def test_a_logged_signature_of_a_hundred_markers_is_refused(blood):
     linear, _, bulk = blood
     contrasts = (linear + 1) / (linear.mean() + 1)

@@ -21,7 +21,7 @@ from .scale_checks import (
     steepness,
 )
 
-MESSAGE = (
+_MESSAGE = (
     "The reference seems to be on a log scale, centred or z-scored, but RNA mixes on a linear "
     "scale. Pass raw counts, which also hold the cell sizes. For an AnnData, name their layer."
 )
@@ -60,7 +60,7 @@ _KNEE, _EXACT_FIT = 0.3, 0.005
 def refuse_transformed(means: Array, variances: Array | None) -> None:
     """Refuse a centred or logged reference. ``variances`` is None for a signature of means."""
     if are_centred(means).any() or _is_logged(means, variances):
-        raise ValueError(MESSAGE)
+        raise ValueError(_MESSAGE)
 
 
 def refuse_logged_counts(rows: Array) -> None:
@@ -69,11 +69,11 @@ def refuse_logged_counts(rows: Array) -> None:
     if len(rows) < 2 or rows.shape[1] < LEAST_FOR_SHAPE:
         return
     if sum(map(_has_logarithmic_steps, rows)) > 1:
-        raise ValueError(MESSAGE)
+        raise ValueError(_MESSAGE)
     if len(rows) > 2 and rows.min() >= 0:
         is_coarse = np.mean([_has_shrunken_steps(row) for row in rows]) > 0.5
         if is_coarse or _were_normalised_then_logged(rows):
-            raise ValueError(MESSAGE)
+            raise ValueError(_MESSAGE)
 
 
 def are_equal(totals: Array) -> bool:
@@ -187,7 +187,7 @@ def refuse_logged_beside(means: Array, shared: Array, rows: Array) -> None:
         n_unconvinced += _evidence(y[genes], found) <= error + margin
         if 2 * n_unconvinced >= len(witnesses):
             return
-    raise ValueError(MESSAGE)
+    raise ValueError(_MESSAGE)
 
 
 def _shows_a_top(y: Array, n_types: int) -> bool:

@@ -8,15 +8,21 @@ from scipy import sparse
 from ..._core.compiled import inlined, kernel
 from ..._core.elementary import exp, log1p
 from ..._core.types import Array
-from .._model.families import KNEE, dispersion_at, finite_dispersions, log_rate, mean_rates
+from .._model.families import (
+    KNEE,
+    THREE_NODES,
+    dispersion_at,
+    finite_dispersions,
+    log_rate,
+    mean_rates,
+)
 from .._model.linalg import ridged, row_dots
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from .drift import net_waves
 from .fills import Forecast
 from .uncertainty import Uncertainty
 
-_CEILING_NODES = np.array([-1, 0, 1]) * np.sqrt(3)  # Gauss-Hermite
-_CEILING_WEIGHTS = np.array([1, 4, 1]) / 6
+_SIDES, _WEIGHTS = np.transpose(THREE_NODES)
 
 
 class GapLaw:
@@ -78,9 +84,9 @@ class GapLaw:
     def scale(self) -> Array:
         """What each drawn rate is multiplied by, so that the draws average to the fill."""
         gaps = self.gaps
-        errors = _ceiling_errors(_CEILING_NODES[:, None] * self.ceiling_sd)[:, gaps.columns]
+        errors = _ceiling_errors(np.sqrt(3) * _SIDES[:, None] * self.ceiling_sd)[:, gaps.columns]
         rates = [mean_rates(gaps.mean, self.variance, gaps.log_ceiling + e) for e in errors]
-        return gaps.if_present / (_CEILING_WEIGHTS @ rates)
+        return gaps.if_present / (_WEIGHTS @ rates)
 
     def expected_counts(self, deviations: Array, errors: Array) -> tuple[Array, Array]:
         """The expected counts and dispersions, each (gaps, draws).

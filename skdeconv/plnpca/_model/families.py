@@ -20,7 +20,7 @@ _MAX_LOG_DISPERSION = 50.0  # no count can tell this from the Poisson law
 _MIN_VARIANCE = 1e-12
 # Gauss-Hermite: the sides, √3 standard deviations away, and the weights. The mean comes last, so
 # that what the kernel leaves behind is the mean's.
-_THREE_NODES = (-1.0, 1 / 6), (1.0, 1 / 6), (0.0, 2 / 3)
+THREE_NODES = (-1.0, 1 / 6), (1.0, 1 / 6), (0.0, 2 / 3)
 _N_SUMS, _N_WORK_ARRAYS = 6, 7  # the first terms are sums over those nodes
 # Predictions are made once, and can afford a finer rule than the fit's three points.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
@@ -121,7 +121,7 @@ def _negative_binomial(
     cells, level, elasticity = range(len(counts)), out.level, out.elasticity
     for i in cells:
         reach[i] = np.sqrt(3 * max(variance[i], _MIN_VARIANCE))
-    for side, weight in _THREE_NODES:
+    for side, weight in THREE_NODES:
         for i in cells:
             level[i], elasticity[i] = log_rate(mean[i] + side * reach[i], log_ceiling[i])
         for i in cells:

@@ -160,11 +160,11 @@ def miss_plnpca(
     stopping = _read_config(config or {})
     table = _read_table(Y, X, O, w)
     training, used = table.informative()
+    check_size(training, q)  # at once: start_fit checks a tall table only after its pilot
 
     if params is None:
         fit = start_fit(training, CountModel(), int(q), stopping)
     else:
-        check_size(training, q)
         fit = _read_params(params, training, table.shape[0], int(q))
         fit.rows = fit.rows.take(used)
     params_init = _as_arrays(fit.parameters, _all_rows(table, fit, used))

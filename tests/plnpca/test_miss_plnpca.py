@@ -1,4 +1,5 @@
 import dataclasses
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -147,3 +148,12 @@ def test_the_imputers_exact_mode_agrees(data):
 def test_bad_arguments_are_named(data, change, message):
     with pytest.raises(ValueError, match=message):
         miss_plnpca(**{"Y": data[0], "X": data[1], "q": 2} | change)
+
+
+def test_a_tall_table_that_memory_cannot_hold_is_refused_before_its_pilot_is_fitted(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: Mock(total=5e6))  # enough for the pilot
+    monkeypatch.setattr(
+        "skdeconv.plnpca._solver.fitting.maximize", Mock(side_effect=AssertionError)
+    )
+    with pytest.raises(MemoryError, match="20,000 rows"):
+        miss_plnpca(np.ones((20_000, 4)), np.ones((20_000, 1)), q=2)

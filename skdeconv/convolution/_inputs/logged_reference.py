@@ -39,7 +39,7 @@ _N_STEPS, _STEP_TOLERANCE, _ROUNDING = 5, 0.3, 1e-4
 _TRANSCRIPTOME, _LEANING = 500, 0.2
 # In real logarithms, the top genes' differences and fold changes were at most these multiples of
 # the faint genes'.
-_SQUEEZED = np.array([2, 0.7])
+_EVEN, _SQUEEZED = 2, 0.7
 # A linear microarray's largest value is more than this many times its least.
 _ARRAY_RANGE = 20
 
@@ -149,9 +149,10 @@ def _has_even_differences(means: Array) -> bool:
     if len(order) < 2:
         return False
     differences = means[:, order].std(axis=0)
-    both = np.array([differences, differences / levels[order]])
-    faint, top = both[:, : len(order) // 2], both[:, -int(2 * len(order) ** 0.5) :]
-    return bool((np.median(top, axis=1) < _SQUEEZED * np.median(faint, axis=1)).all())
+    faint, top = np.s_[: len(order) // 2], np.s_[-int(2 * len(order) ** 0.5) :]
+    changes = differences / levels[order]
+    is_even = np.median(differences[top]) < _EVEN * np.median(differences[faint])
+    return bool(is_even and np.median(changes[top]) < _SQUEEZED * np.median(changes[faint]))
 
 
 def may_be_logged(means: Array) -> bool:

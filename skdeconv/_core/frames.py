@@ -169,13 +169,13 @@ class TableReader:
 
     def dense(self, positions: Sequence[int] | None = None) -> Array:
         """Some columns, or all, as a new float64 array."""
-        return np.array(_as_array(self.numbers(positions)), float)
+        return np.array(to_dense(self.numbers(positions)), float)
 
     def values(self, position: int) -> Array:
         """One column as it is: numbers with NaN in the gaps, or objects with None there."""
         if position >= self.shape[1]:
             return self._obs.values(position - self.shape[1])
-        return _as_array(self._entries([position]))[:, 0]
+        return to_dense(self._entries([position]))[:, 0]
 
     def declared_levels(self, position: int) -> list[Any] | None:
         """The values of a column of categorical dtype, in the dtype's order. Else None."""
@@ -202,7 +202,7 @@ class TableReader:
         blank, start = np.ones(self.shape[0], bool) if among is None else among.copy(), 0
         # The first few columns rule out most rows, so ever more are read at a time.
         while blank.any() and (positions := range(self.shape[1])[start : 2 * start + 1]):
-            values = _as_array(self._entries(positions)[blank])
+            values = to_dense(self._entries(positions)[blank])
             is_gap = np.vectorize(is_blank) if values.dtype == object else np.isnan
             blank[blank], start = is_gap(values).all(axis=1), positions.stop
         return blank
@@ -226,7 +226,7 @@ class TableReader:
         kept = np.setdiff1d(range(self.shape[1]), positions).tolist()
         if not self.is_frame:
             table = np.empty((self.shape[0], width), np.result_type(self._data.dtype, float))
-            table[:, positions], table[:, kept] = numbers, _as_array(self._data[:, kept])
+            table[:, positions], table[:, kept] = numbers, to_dense(self._data[:, kept])
             if not is_anndata(self.source):
                 return table
             layers = {} if self.layer is None else {self.layer: table}
@@ -302,7 +302,7 @@ def _as_number(entry: Any) -> float:
     return np.nan if is_blank(entry) else float(entry)
 
 
-def _as_array(matrix: Any) -> Array:
+def to_dense(matrix: Any) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 

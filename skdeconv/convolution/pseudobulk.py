@@ -7,12 +7,13 @@ from narwhals.dependencies import is_polars_dataframe
 from scipy.sparse import csr_array
 from sklearn.utils import check_random_state
 
+from .._core.frames import to_dense
 from .._core.labels import labelled
 from .._core.messages import listing
 from .._core.types import Array, Table
 from .._core.validation import POSITIVE, POSITIVE_INTEGER, validated
 from ._inputs.choices import UNKNOWN, Types, find_types
-from ._inputs.expression import Expression, to_dense
+from ._inputs.expression import Expression
 from ._inputs.genes import merge_repeats
 from ._inputs.rows import row_totals
 

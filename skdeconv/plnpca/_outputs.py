@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.impute import MissingIndicator
 
-from .._core.frames import TableReader
+from .._core.frames import TableReader, to_dense
 from .._core.labels import labelled
 from .._core.types import Array, Table
 from ._inputs.layout import Layout
@@ -35,7 +35,7 @@ def filled_table(
         filled[row_of[rows], column_of[columns]] = values
     if has_text:
         return reader.with_numbers(layout.counts, filled)
-    return filled.asformat(reader.sparse_format) if reader.sparse_format else _dense(filled)
+    return filled.asformat(reader.sparse_format) if reader.sparse_format else to_dense(filled)
 
 
 def fit_indicator(reader: TableReader, layout: Layout) -> MissingIndicator:
@@ -55,7 +55,7 @@ def with_indicators(
     flags = _gap_flags(reader, indicator.features_, layout)
     if sparse.issparse(table):
         return sparse.hstack([table, flags], table.format, table.dtype)
-    flags = _dense(flags).astype(float)
+    flags = to_dense(flags).astype(float)
     if isinstance(table, np.ndarray):
         return np.hstack([table, flags], dtype=table.dtype)
     names = indicator.get_feature_names_out(list(map(str, reader.all_labels)))
@@ -82,7 +82,3 @@ def _gap_flags(reader: TableReader, positions: Any, layout: Layout) -> Any:
     flags.data = np.isnan(flags.data) | (flags.data == layout.missing_value)
     flags.eliminate_zeros()
     return flags
-
-
-def _dense(values: Any) -> Array:
-    return values.toarray() if sparse.issparse(values) else values

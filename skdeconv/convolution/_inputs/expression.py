@@ -98,7 +98,3 @@ def type_names(names: Any) -> Array:
 
 def stored(block: Any) -> Array:
     return block.data if issparse(block) else block
-
-
-def to_dense(block: Any) -> Array:
-    return block.toarray() if issparse(block) else block

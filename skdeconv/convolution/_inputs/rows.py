@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from tqdm import tqdm
 
+from ..._core.frames import to_dense
 from ..._core.messages import listing, warn
 from ..._core.types import Array
 from .._learn.markers import MarkerChoice, choose_markers, keeps_all
@@ -14,7 +15,7 @@ from .._learn.shrinkage import learn_covariances
 from .._model.atlas import Atlas
 from .._model.covariance import Covariances, Diagonal, require_room_for_full
 from .choices import read_markers
-from .expression import Expression, stored, to_dense
+from .expression import Expression, stored
 from .genes import merge_repeats
 from .logged_reference import are_equal, refuse_logged_counts, refuse_transformed
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
+from ..._core.frames import to_dense
 from ..._core.messages import warn
 from ..._core.types import Array
 from .._inference.plan import Options, Panel, make_panel
 from .._model.atlas import Atlas
 from .._model.counting import is_shallow
-from .expression import Expression, to_dense
+from .expression import Expression
 from .logged_reference import may_be_logged, refuse_logged_beside
 from .pairing import overlap_message
 from .scale_checks import are_centred, are_logged, unexplained_share

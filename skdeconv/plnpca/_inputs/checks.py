@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import gen_batches
 
+from ..._core.frames import to_dense
 from ..._core.resources import require_memory
 from ..._core.types import Array
 from .count_table import CountTable
@@ -27,7 +28,7 @@ def check_cells(table: CountTable, count_cell: CellNamer, offset_cell: CellNamer
 
     def check(rows: slice) -> None:
         part = table.counts[rows]
-        counts = np.array(part.toarray() if sparse.issparse(part) else part, float)
+        counts = np.array(to_dense(part), float)
         counts[counts == table.missing_value] = np.nan
         offsets = np.broadcast_to(table.offsets[rows], counts.shape)
 

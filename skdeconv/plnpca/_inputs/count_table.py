@@ -8,10 +8,10 @@ from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 from tqdm import tqdm
 
 from ..._core.compiled import kernel
+from ..._core.frames import to_dense
 from ..._core.types import Array
 from .._model.block import Block
 from .._model.linalg import weighted_grams
@@ -89,7 +89,7 @@ class CountTable:
 
     def block(self, rows: Array | slice) -> Block:
         stored = self.counts[rows if self.count_rows is None else self.count_rows[rows]]
-        counts = np.array(stored.toarray() if sparse.issparse(stored) else stored, float, order="C")
+        counts = np.array(to_dense(stored), float, order="C")
         exposure = np.exp(self.offsets[rows], order="C")
         effort, gaps, attendance = _clear_gaps(counts, exposure, float(self.missing_value))
         headroom = np.zeros(len(counts))

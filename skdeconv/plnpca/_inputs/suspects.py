@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from ..._core.frames import TableReader
+from ..._core.frames import TableReader, to_dense
 from ..._core.labels import fold
 from ..._core.messages import listing, warn
 from ..._core.types import Array
@@ -121,7 +120,6 @@ def _part(table: CountTable, n_rows: int, n_columns: int) -> tuple[Array, Array]
 
 
 def _dense(table: CountTable, where: Any) -> Array:
-    counts = table.counts[where]
-    counts = np.array(counts.toarray() if sparse.issparse(counts) else counts, float)
+    counts = np.array(to_dense(table.counts[where]), float)
     counts[counts == table.missing_value] = np.nan
     return counts

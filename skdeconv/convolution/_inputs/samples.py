@@ -14,7 +14,6 @@ from .._inference.plan import Options, Panel, make_panel
 from .._model.atlas import Atlas
 from .._model.counting import is_shallow
 from .expression import Expression
-from .logged_reference import may_be_logged, refuse_logged_beside
 from .pairing import overlap_message
 from .scale_checks import are_centred, are_logged, unexplained_share
 
@@ -27,8 +26,6 @@ _NEEDED_SHARE, _NEEDED_PER_TYPE = 0.2, 10
 LEAST_FOR_UNKNOWN = 1000
 # With fewer counts a gene, the known types' markers go unseen, and their RNA passes for unknown.
 _COUNTS_FOR_UNKNOWN = 2
-# The samples that a reference which may be logged is tried on.
-_WITNESSES = 7
 
 
 class Cohort(NamedTuple):
@@ -87,7 +84,6 @@ class Samples:
         needed = min(n_markers, max(n_types - 1 + options.fit_scale, wanted))
         can_choose = unknown or panel.is_selected
         self._check_overlap(panel.genes[panel.markers], needed, can_choose, unknown)
-        self._check_reference()
 
         n_measured, is_zero = self._scan(panel, every_row)
         is_gappy = n_measured < max(needed, can_choose * _SMALL_PANEL * n_markers)
@@ -125,14 +121,6 @@ class Samples:
         return [
             Cohort(rows[~is_thin[rows]], own) for rows, own in cohorts if not is_thin[rows].all()
         ]
-
-    def _check_reference(self) -> None:
-        """Refuse a logged reference that only linear samples could give away."""
-        means, n_rows = self.atlas.profiles.means, self.table.n_rows
-        if may_be_logged(usable := means.take(self.atlas.usable, axis=1)):
-            few = np.arange(0, n_rows, -(-n_rows // _WITNESSES))
-            rows = np.vstack([block for _, block in self.batches(few, self.shared, n_rows)])
-            refuse_logged_beside(usable, means.take(self.shared, axis=1), rows)
 
     def _are_thin(self, panel: Panel, rows: Array) -> list[bool]:
         blocks = (block for _, block in self.batches(rows, panel.genes, len(rows) or 1))

@@ -37,7 +37,7 @@ def exp(x: float) -> float:
     """``exp(x)``, with ``x`` held within ±700."""
     x = min(max(x, -_MAX_EXPONENT), _MAX_EXPONENT)
     power = np.floor(x / _LOG_2 + 0.5)
-    bits = np.int64((np.int32(power) + _EXPONENT_BIAS) << _MANTISSA_BITS)
+    bits = np.int64(np.int64(np.int32(power) + _EXPONENT_BIAS) << _MANTISSA_BITS)
     return _polynomial(_EXP_SERIES, x - power * _LOG_2) * bits.view(np.float64)
 
 
@@ -46,7 +46,7 @@ def log1p(x: float) -> float:
     """``log(1 + x)`` for a finite ``x`` of 0 or more."""
     bits = np.float64(1 + x).view(np.int64)
     power = np.int32((bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS)
-    mantissa = np.int64(bits - (power << _MANTISSA_BITS)).view(np.float64)
+    mantissa = np.int64(bits - (np.int64(power) << _MANTISSA_BITS)).view(np.float64)
     excess = x if power == 0 else mantissa - 1
     ratio = excess / (2 + excess)
     return power * _LOG_2 + ratio * _polynomial(_ATANH_SERIES, ratio * ratio)

@@ -1,0 +1,70 @@
+"""Kernels in new processes, from a small package that has the real ``_core``."""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from skdeconv._core import compiled
+
+PROGRAM = """
+from toy.kernels import scale
+print(scale(2.0), sum(scale.stats.cache_hits.values()))
+"""
+KERNELS = """
+from ._core.compiled import kernel
+from .constants import FACTOR
+
+@kernel
+def scale(x):
+    return FACTOR * x
+"""
+
+
+@pytest.fixture
+def toy(tmp_path):
+    package = tmp_path / "toy"
+    shutil.copytree(
+        Path(compiled.__file__).parent, package / "_core", ignore=lambda *_: ["__pycache__"]
+    )
+    (package / "kernels.py").write_text(KERNELS)
+    (package / "constants.py").write_text("FACTOR = 3.0")
+    return package
+
+
+def run(toy, program=PROGRAM, **settings):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(toy.parent / "cache")} | settings
+    command = [sys.executable, "-B", "-c", program]
+    return subprocess.check_output(command, cwd=toy.parent, env=environment, text=True).split()
+
+
+def test_a_kernel_is_reused_until_another_file_changes_or_its_own_is_damaged(toy):
+    assert run(toy) == ["6.0", "0"]
+    assert run(toy) == ["6.0", "1"]
+
+    (toy / "constants.py").write_text("FACTOR = 4.0")
+    assert run(toy) == ["8.0", "0"]
+    (stored,) = toy.parent.rglob("*.kernel")  # the old sources' file is gone
+
+    content = bytearray(stored.read_bytes())
+    content[len(content) // 2] ^= 1
+    stored.write_bytes(content)
+    assert run(toy) == ["8.0", "0"]
+    assert run(toy) == ["8.0", "1"]
+
+
+def test_a_full_cache_stops_nothing_and_leaves_nothing_that_is_trusted(toy):
+    pytest.importorskip("resource")
+    quota = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512))"
+    assert run(toy, quota + PROGRAM) == ["6.0", "0"]
+    assert run(toy) == ["6.0", "0"]
+
+
+def test_without_the_compiler_the_elementary_functions_are_still_right(toy):
+    program = "from toy._core.elementary import exp, log1p; print(exp(30.0), log1p(1e9))"
+    found = map(float, run(toy, program, NUMBA_DISABLE_JIT="1"))
+    assert list(found) == pytest.approx([math.exp(30), math.log1p(1e9)], rel=1e-13)

@@ -16,7 +16,7 @@ from narwhals.dependencies import (
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .labels import fold, is_blank, label_array, tidy
+from .labels import ABSENT, is_blank, label_array, match_labels, tidy
 from .messages import listing
 from .types import Array, Table
 
@@ -99,9 +99,9 @@ class TableReader:
         self.labels: list[Any] | None = None
         self.obs_labels: list[Any] = []
         if is_anndata(X):
-            self.labels, columns = X.var_names.tolist(), set(map(fold, X.obs.columns))
-            texts = (key for key in obs if isinstance(key, str))
-            self.obs_labels = [key for key in dict.fromkeys(texts) if fold(key) in columns]
+            self.labels = X.var_names.tolist()
+            keys = label_array(dict.fromkeys(key for key in obs if isinstance(key, str)))
+            self.obs_labels = keys[match_labels(keys, X.obs.columns) != ABSENT].tolist()
             X = _layer(X, layer, name)
         self.is_frame: bool = is_into_dataframe(X)
         self.sparse_format: str | None = X.format if sparse.issparse(X) else None
@@ -153,7 +153,7 @@ class TableReader:
                 f"{parameter} names {key!r}, but {self.name} has no such column: an array has "
                 f"only positions, here 0 to {self.shape[1] - 1}."
             )
-        if is_anndata(self.source) and fold(key) not in map(fold, self.labels):
+        if is_anndata(self.source) and match_labels([key], self.labels)[0] == ABSENT:
             obs_column(self.source, key, parameter)  # refuses it, and lists what obs has
         return _find_label(self.labels, key, parameter, self.name)
 
@@ -307,16 +307,13 @@ def to_dense(matrix: Any) -> Array:
 
 
 def _find_label(labels: list[Any], key: Any, parameter: str, table: str) -> int:
-    """Match a label exactly or, where only one would do, but for letter case and stray spaces."""
-    if key in labels:
-        return labels.index(key)
-    alike = [position for position, label in enumerate(labels) if fold(label) == fold(key)]
-    if len(alike) != 1:
+    (position,) = match_labels([key], labels).tolist()
+    if position < 0:
         raise ValueError(
             f"{parameter} names {key!r}, but {table} has no such column. It has "
             f"{listing(labels, 8) or 'none'}."
         )
-    return alike[0]
+    return position
 
 
 def _layer(adata: Any, layer: str | None, name: str) -> Any:

@@ -1,7 +1,7 @@
 """Labels of rows, columns and levels: comparing those that come in, and putting them on results."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 from sklearn import get_config
 
 from .types import Array, Table
+
+ABSENT, AMBIGUOUS = -1, -2
 
 
 def label_array(labels: Iterable[Any]) -> Array:
@@ -24,6 +26,52 @@ def tidy(label: Any) -> str:
 def fold(label: Any) -> str:
     """What is left of a label without its letter case."""
     return tidy(label).casefold()
+
+
+def match_labels(labels: Iterable[Any], known: Iterable[Any]) -> Array:
+    """Each label's position among ``known``, or ``ABSENT`` or ``AMBIGUOUS``, which are negative.
+
+    An equal label comes first, then one that reads the same but for stray spaces, and then but
+    for letter case. Several labels may find the same position.
+
+    >>> match_labels([" dl", "W", "DL", "x", 7], ["dl", "Dl", "w", "7"])
+    array([ 0,  2, -2, -1,  3])
+    """
+    return LabelIndex(known).find(labels)
+
+
+class LabelIndex:
+    """:func:`match_labels`, for labels that are searched often or have their own ``spellings``.
+
+    Those are functions of a label, tried in turn, each of which overlooks more than the last.
+    """
+
+    def __init__(
+        self, known: Iterable[Any], spellings: Sequence[Callable[[Any], str]] = (tidy, fold)
+    ) -> None:
+        self.spellings = spellings
+        self._equal: dict[Any, int] = {}
+        for position, label in enumerate(label_array(known)):
+            self._equal.setdefault(label, position)
+        self._spelt: dict[Any, dict[str, int]] = {}
+
+    def find(self, labels: Iterable[Any]) -> Array:
+        wanted = label_array(labels)
+        found = np.array([self._equal.get(label, ABSENT) for label in wanted], int)
+        for spell in self.spellings:
+            if (left := found == ABSENT).any():
+                positions = self._positions(spell)
+                found[left] = [positions.get(spell(label), ABSENT) for label in wanted[left]]
+        return found
+
+    def _positions(self, spell: Callable[[Any], str]) -> dict[str, int]:
+        if spell not in self._spelt:
+            positions: dict[str, int] = {}
+            for label, position in self._equal.items():
+                key = spell(label)
+                positions[key] = AMBIGUOUS if key in positions else position
+            self._spelt[spell] = positions
+        return self._spelt[spell]
 
 
 def is_blank(value: Any) -> bool:

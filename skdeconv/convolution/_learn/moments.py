@@ -51,10 +51,17 @@ def profiles_of_means(means: Array) -> Profiles:
 
 def _profiles(means: Array, variances: Array, n_rows: Any, between: Any, n_donors: Any) -> Profiles:
     unseen = (_UNSEEN_COUNTS * _size_of_a_count(means, variances) / n_rows) ** 2
-    mean_errors = variances / n_rows + unseen + between / n_donors
+    sampling, of_donors = variances / n_rows, between / n_donors
+    # A type's own unseen counts serve only to choose markers. In the likelihood they would be noise
+    # on every other type's markers, which a fit avoids by shrinking a type that has few rows.
+    floor = np.min(unseen)
     # The rows show the variation between their own donors, but not that of their mean.
-    variances = variances + unseen + between / n_donors
-    return Profiles(means, variances, mean_errors, mean_errors + between)
+    return Profiles(
+        means,
+        variances + floor + of_donors,
+        sampling + floor + of_donors,
+        sampling + unseen + of_donors + between,
+    )
 
 
 def donor_depths(depths: Array, types: Array, donors: Array) -> Array:

@@ -16,16 +16,12 @@ from narwhals.dependencies import (
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .labels import ABSENT, is_blank, label_array, match_labels, tidy
-from .messages import listing
+from .annotated import annotations, find_layer, is_anndata, keys_among, obs_column
+from .chunks import is_chunked
+from .labels import ABSENT, find_column, is_blank, label_array, match_labels, tidy
 from .types import Array, Table
 
 _NUMERIC_KINDS = "biuf"
-
-
-def is_anndata(X: Any) -> bool:
-    """Whether ``X`` is an AnnData, which is known by its attributes and never imported."""
-    return all(hasattr(type(X), name) for name in ("obs", "var_names", "layers"))
 
 
 def row_index(X: Any) -> Any:
@@ -46,18 +42,6 @@ def refuse_other_order(index: Any, index_of_X: Any, name: str) -> None:
         )
 
 
-def obs_column(X: Any, key: Any, parameter: str) -> Any:
-    """The column of an AnnData's ``obs`` that the text ``key`` names. Other keys pass through."""
-    if not isinstance(key, str):
-        return key
-    if not is_anndata(X):
-        raise ValueError(
-            f"{parameter}={key!r} names a column of obs, but X is not an AnnData. Pass the "
-            "column's values."
-        )
-    return X.obs.iloc[:, _find_label(X.obs.columns.tolist(), key, parameter, "X.obs")]
-
-
 class TableReader:
     """A user's table, read by column position. It is never written to, and seldom copied.
 
@@ -67,7 +51,7 @@ class TableReader:
     name : str
         What messages call the table.
     layer : str, optional
-        The layer to read from an AnnData, in place of its ``X``. Other tables have none.
+        The layer to read from an AnnData, in place of its ``X``, or "raw". Other tables have none.
     obs : iterable
         Those of these keys that name columns of an AnnData's ``obs`` can be read too. They get
         the positions from ``shape[1]`` on, in the order given.
@@ -83,6 +67,8 @@ class TableReader:
         The keys of ``obs`` that were found.
     index : pandas.Index or None
         The rows' labels.
+    var : pandas.DataFrame or None
+        What an AnnData says of the columns.
     """
 
     def __init__(
@@ -98,11 +84,17 @@ class TableReader:
         self.name, self.layer, self.advice = name, layer, advice
         self.labels: list[Any] | None = None
         self.obs_labels: list[Any] = []
+        self.var: Any = None
         if is_anndata(X):
-            self.labels = X.var_names.tolist()
-            keys = label_array(dict.fromkeys(key for key in obs if isinstance(key, str)))
-            self.obs_labels = keys[match_labels(keys, X.obs.columns) != ABSENT].tolist()
-            X = _layer(X, layer, name)
+            matrix, self.var, *_ = find_layer(X, layer, name)
+            self.labels, self.obs_labels = self.var.index.tolist(), keys_among(obs, X.obs)
+            X = matrix
+        if is_chunked(X):
+            raise TypeError(
+                f"{name} lies on disk or in Dask, and here it cannot be read a chunk at a time. "
+                "Load it, or some of its rows, yourself: with .to_memory() for an AnnData, "
+                ".compute() for Dask, or [:] for Zarr and HDF5."
+            )
         self.is_frame: bool = is_into_dataframe(X)
         self.sparse_format: str | None = X.format if sparse.issparse(X) else None
         if is_pandas_dataframe(X):
@@ -155,7 +147,7 @@ class TableReader:
             )
         if is_anndata(self.source) and match_labels([key], self.labels)[0] == ABSENT:
             obs_column(self.source, key, parameter)  # refuses it, and lists what obs has
-        return _find_label(self.labels, key, parameter, self.name)
+        return find_column(self.labels, key, parameter, self.name)
 
     def numbers(self, positions: Sequence[int] | None = None) -> Any:
         """Some columns, or all, as a numeric array or a CSR or CSC matrix, with NaN in the gaps.
@@ -230,7 +222,7 @@ class TableReader:
             if not is_anndata(self.source):
                 return table
             layers = {} if self.layer is None else {self.layer: table}
-            return type(self.source)(table, self.source.obs, self.source.var, layers=layers)
+            return type(self.source)(table, self.source.obs, self.var, layers=layers)
         labels = [*(self.labels or []), *new_labels]
         if is_pandas_dataframe(self._data):
             import pandas as pd
@@ -250,9 +242,7 @@ class TableReader:
 
     @cached_property
     def _obs(self) -> "TableReader":
-        obs = self.source.obs
-        found = [_find_label(obs.columns.tolist(), key, "obs", "X.obs") for key in self.obs_labels]
-        return TableReader(obs.iloc[:, found])
+        return TableReader(annotations(self.source.obs, self.obs_labels))
 
     def _columns(self, positions: Sequence[int]) -> Any:
         """Some columns in the table's own container, as a view if they are adjacent."""
@@ -304,27 +294,6 @@ def _as_number(entry: Any) -> float:
 
 def to_dense(matrix: Any) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def _find_label(labels: list[Any], key: Any, parameter: str, table: str) -> int:
-    (position,) = match_labels([key], labels).tolist()
-    if position < 0:
-        raise ValueError(
-            f"{parameter} names {key!r}, but {table} has no such column. It has "
-            f"{listing(labels, 8) or 'none'}."
-        )
-    return position
-
-
-def _layer(adata: Any, layer: str | None, name: str) -> Any:
-    adata = adata.to_memory() if adata.isbacked else adata
-    values = adata.X if layer is None else adata.layers.get(layer)
-    if values is None:
-        raise ValueError(
-            f"{name} has no data for layer={layer!r}. Its layers are {list(adata.layers)}, and "
-            "layer=None reads its main matrix."
-        )
-    return values
 
 
 def _as_matrix(X: Any, name: str) -> Any:

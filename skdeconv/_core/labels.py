@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
+from .messages import listing
 from .types import Array, Table
 
 ABSENT, AMBIGUOUS = -1, -2
@@ -38,6 +39,17 @@ def match_labels(labels: Iterable[Any], known: Iterable[Any]) -> Array:
     array([ 0,  2, -2, -1,  3])
     """
     return LabelIndex(known).find(labels)
+
+
+def find_column(labels: list[Any], key: Any, parameter: str, table: str) -> int:
+    """The position of the column that a ``parameter`` names, or an error that lists the columns."""
+    (position,) = match_labels([key], labels).tolist()
+    if position < 0:
+        raise ValueError(
+            f"{parameter} names {key!r}, but {table} has no such column. It has "
+            f"{listing(labels, 8) or 'none'}."
+        )
+    return position
 
 
 class LabelIndex:

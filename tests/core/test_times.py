@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from skdeconv._core.times import read_times
+from skdeconv._core.times import read_times, warn_of_odd_times
 
 DAYS = ["2020-07-02", "2020-01-01", "1969-01-01"]
 
@@ -43,3 +43,47 @@ def test_repeats_and_mixed_kinds_are_named():
         read_times([1984, 1985, "1984"], "abc".__getitem__)
     with pytest.raises(ValueError, match="Of a and b, only one has a date"):
         read_times([14, "2020-01-01"], "ab".__getitem__)
+
+
+@pytest.mark.parametrize("form", ["{}-{:02}", "{}/{:02}", " {} – {:02}"])
+def test_winters_are_their_first_years(form):
+    for years in range(2000, 2012), range(1997, 2015):
+        labels = [form.format(year, (year + 1) % 100) for year in years]
+        assert_allclose(read_times(labels, str), years)
+    assert_allclose(read_times(["1999/2000", "2000/2001"], str), [1999, 2000])
+
+
+def test_a_month_that_looks_like_a_winter_and_a_mistyped_winter():
+    assert_allclose(read_times(["2005-06", "2005-07"], str), [2005.41, 2005.5], atol=0.01)
+    with pytest.raises(ValueError, match="time of c is '2006-08', which is not a winter"):
+        read_times(["2004-05", "2005-06", "2006-08"], "abc".__getitem__)
+
+
+@pytest.mark.parametrize(
+    ("times", "gap"),
+    [
+        (np.r_[2010:2015, 2105, 2016:2022], "2021, of 11, and 2105, of 5"),
+        (np.r_[201, 2011:2022], "201, of 0, and 2011, of 1"),
+        (np.arange(1994, 2006) % 100, "5, of 11, and 94, of 0"),
+        (np.arange(1966, 2024) % 100, "23, of 57, and 66, of 0"),
+        (np.r_[2020 + np.arange(12) / 12, 2202.5], "2020.92, of 11, and 2202.5, of 12"),
+    ],
+)
+def test_a_time_far_from_the_others_is_named(times, gap):
+    with pytest.warns(UserWarning, match=f"No time lies between {gap}"):
+        warn_of_odd_times(times, str)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.r_[1968:1973, 1988:1992],  # two atlases
+        np.r_[1900:1930, 1955:2020],
+        np.r_[1900:2001:25],
+        np.r_[2020.4:2020.6:0.02, 2021.4:2021.6:0.02],  # weekly in two summers
+        np.r_[1950, 2020],
+    ],
+)
+def test_pauses_of_real_schemes_are_not_named(times):
+    warn_of_odd_times(times, str)

@@ -87,6 +87,36 @@ def test_a_year_without_records_is_less_sure_than_its_neighbours():
     assert max(before, after) < missed < 2 * min(before, after)
 
 
+def test_a_species_that_vanished_has_decreased_and_its_zeros_are_no_base():
+    X = make_survey(missing=0.05, as_frame=True, random_state=0).data
+    X[[2019, 2020, 2021]] *= 0
+    totals = totals_of(X)
+    assert totals.trend().category == "strong decrease"
+    assert 3 < totals.interval().upper[-1] < 0.05 * totals.estimate[0]
+    with pytest.raises(ValueError, match="Nothing was counted in 2020, 2021, so base"):
+        totals.index([2020, 2021])
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+@pytest.mark.parametrize("year", [0, 10, 24])
+def test_one_individual_makes_no_trend(year, missing):
+    X = 0 * make_survey(20, 25, missing=missing, random_state=0).data
+    X[0, year] = 1
+    assert totals_of(X, range(25)).trend().category == "uncertain"
+
+
+def test_years_without_a_visit_add_no_evidence(X):
+    padded = totals_of(X.reindex(columns=range(1990, 2025)))
+    assert padded.trend() == padded.trend(1990, 2024) == padded.trend(2010, 2015)
+    assert padded.trend().se == pytest.approx(totals_of(X).trend().se, rel=0.15)
+    assert padded.index().estimate[20] == 1
+    assert_array_equal(padded.smooth().times, X.columns)
+    with pytest.raises(ValueError, match="there are 2 from 1990 to 2011 that had a visit"):
+        padded.trend(stop=2011)
+    with pytest.raises(ValueError, match="Nothing was counted in 1990"):
+        padded.index(1990)
+
+
 def test_an_imputer_without_times_and_bad_weights_are_named(X):
     with pytest.raises(NotFittedError):
         TimeTotals.from_estimator(PLNPCAImputer(times="columns"), X)

@@ -1,0 +1,74 @@
+"""Curves through the totals that bend: a smooth one, and a broken line."""
+
+import numpy as np
+from scipy import stats
+from scipy.optimize import brentq
+
+from .._core.types import Array
+from ._series import Series
+
+_DF_A_TIME, _LEAST_DF = 0.3, 2.5
+_TRACE = 1e-9  # of the mean total: added to each, it keeps the curve's log finite over zeros
+_MOST_STEPS = 100
+_SHAPES_AT_A_TIME = 3  # that noise can mimic: a bend, a step of two bends, and a spike of three
+
+
+def smoothed(series: Series, df: float | None) -> Series:
+    """A Poisson regression of the visited times' totals, with a penalty on the log's curvature."""
+    visited, unit = series.visited, series.estimate[series.visited].mean()
+    df = max(_DF_A_TIME * visited.sum(), _LEAST_DF) if df is None else df
+    if df >= visited.sum():
+        raise ValueError(f"df must be below the {visited.sum()} times with a visit, not {df:g}.")
+    if not unit:
+        return series
+    totals, penalty = series.estimate / unit + _TRACE, _curvature_penalty(series.times, visited, df)
+    logs = np.log((totals + 1) / 2)
+    for _ in range(_MOST_STEPS):  # Newton's method, as for any generalised linear model
+        curve = np.exp(logs)
+        hessian = np.diag(visited * curve) + penalty
+        step = np.linalg.solve(hessian, visited * (totals - curve) - penalty @ logs)
+        logs += step / max(np.abs(step).max() / 10, 1)
+        if np.abs(curve * step).max() < _TRACE:
+            break
+    curve = np.exp(logs)
+    return series.mapped(unit * curve, curve[:, None] * np.linalg.solve(hessian, np.diag(visited)))
+
+
+def _curvature_penalty(times: Array, visited: Array, df: float) -> Array:
+    """The integral of the squared second derivative, scaled to leave level totals ``df``."""
+    steps = np.diff(times) / np.median(np.diff(times))
+    slopes = np.diff(np.eye(len(times)), axis=0) / steps[:, None]
+    bends = np.diff(slopes, axis=0) / np.sqrt((steps[1:] + steps[:-1]) / 2)[:, None]
+    penalty = bends.T @ bends
+    # In the basis that makes both diagonal, the data have these shares and the penalty the rest.
+    both = np.linalg.inv(np.diag(visited) + penalty)[np.ix_(visited, visited)]
+    shares = np.clip(np.linalg.eigvalsh(both), 1e-300, 1)[:-2]  # the last two are a line's
+
+    def excess(log_weight: float) -> float:
+        return 2 + (shares / (shares + np.exp(log_weight) * (1 - shares))).sum() - df
+
+    return np.exp(brentq(excess, -50, 50)) * penalty
+
+
+def find_bends(series: Series, level: float) -> list[int]:
+    """The positions at which a broken line through the log totals must bend."""
+    times, (logs, covariance) = series.times, series.logs()
+    elapsed = (times - times[0]) / np.ptp(times)
+    # The level, the first slope, and a change of slope at each inner time.
+    line = np.column_stack([np.ones(len(logs)), np.maximum(elapsed[:, None] - elapsed[:-1], 0)])
+    operator = np.linalg.inv(line)
+    terms, errors, gram = operator @ logs, operator @ covariance, operator @ operator.T
+    bends = list(range(2, len(logs)))
+    needed = stats.norm.isf((1 - level) / 2 / (_SHAPES_AT_A_TIME * len(bends)))
+    while bends:
+        variances = (errors[bends] * operator[bends]).sum(axis=1)
+        # Where there is no error, rounding error stands in.
+        scores = np.abs(terms[bends]) / np.sqrt(np.maximum(variances, np.finfo(float).eps))
+        if scores.min() > needed:
+            break
+        # Least squares without one term is a rank-one update of least squares with it.
+        weakest = bends.pop(scores.argmin())
+        shift = gram[weakest] / gram[weakest, weakest]
+        for values in terms, errors, operator, gram:
+            values -= np.multiply.outer(shift, values[weakest])
+    return [bend - 1 for bend in bends]

@@ -1,0 +1,391 @@
+"""A population's totals over time, and all that a monitoring scheme reports from them."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.messages import listing
+from .._core.times import read_times
+from .._core.types import Array, Table
+from .._core.validation import FLAG, LEVEL, Interval, validated
+from ..plnpca.imputer import PLNPCAImputer
+from ._curves import find_bends, smoothed
+from ._regions import add_regions
+from ._series import Series
+from ._slope import Slope, category
+
+_ROUNDING = 1e-4  # of a covariance that was copied from another program's output
+
+
+class TimeTotals:
+    """A population's totals over time, with the covariance of their errors.
+
+    A :class:`SurveyModel` has one as ``totals_``. Or make one with :meth:`from_estimator`, or from
+    the results of another program.
+
+    Scale one as in ``10 * totals``, and add regions as in ``north + south`` or ``sum(regions)``.
+    A region that lacks some of the times is taken to have changed as the others did.
+
+    Parameters
+    ----------
+    times : sequence of p numbers or dates
+    estimate : array-like of shape (p,)
+        The total at each time.
+    covariance : array-like of shape (p, p)
+        Of the totals' errors.
+
+    Attributes
+    ----------
+    times, estimate, covariance : ndarray
+        The same, in order of time. Dates are in years: 2 July 2020 is 2020.5.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> totals = TimeTotals(range(2020, 2025), [500, 470, 400, 380, 330], 100 * np.eye(5))
+    >>> totals.index(base=2020).estimate
+    array([1.  , 0.94, 0.8 , 0.76, 0.66])
+    >>> totals.trend().category
+    'strong decrease'
+    """
+
+    __array_ufunc__ = None  # so that a NumPy number leaves ``number * totals`` to us
+
+    def __init__(self, times: Iterable[Any], estimate: ArrayLike, covariance: ArrayLike) -> None:
+        times = read_times(times, lambda position: f"total {position}")
+        estimate, covariance = np.asarray(estimate, float), np.asarray(covariance, float)
+        _check_totals(times, estimate, covariance)
+        order = np.argsort(times)
+        visited = np.ones(len(times), bool)
+        self._hold(Series(times, estimate, covariance, visited, estimate > 0).take(order))
+
+    @classmethod
+    def from_estimator(
+        cls, imputer: PLNPCAImputer, X: Table, *, weights: ArrayLike | None = None
+    ) -> Self:
+        """Sum a survey over its sites, with each gap filled by an imputer.
+
+        The errors describe the population. They include the noise of the observed counts, so a
+        table without gaps has error bars too.
+
+        Parameters
+        ----------
+        imputer : PLNPCAImputer
+            Fitted with ``times``.
+        X : array, sparse matrix, DataFrame or AnnData of shape (n, n_features)
+            The sites to sum, with the columns of ``fit``.
+        weights : array-like of shape (n,), optional
+            What each site's counts are multiplied by, such as the number of sites it stands for.
+
+        Returns
+        -------
+        TimeTotals
+        """
+        check_is_fitted(imputer)
+        if imputer.times_ is None:
+            raise ValueError(
+                "The imputer was fitted without times. Fit PLNPCAImputer(times='columns') if the "
+                "count columns' labels are years or dates, or pass the times themselves."
+            )
+        table = imputer._read_to_sum(X, weights)
+        estimate, covariance = imputer._population_totals(table)
+        visits, seen = table.total(
+            lambda block: (
+                (block.weights > 0) @ (1.0 * (block.effort > 0)),
+                (block.weights > 0) @ block.counts,
+            )
+        )
+        series = Series.of_survey(imputer.times_, estimate, covariance, visits, seen)
+        return cls._of(series.take(np.argsort(imputer.times_)))
+
+    @validated(level=[LEVEL])
+    def interval(self, level: float = 0.95) -> Bunch:
+        """Bound each total.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability that an interval holds its total.
+
+        Returns
+        -------
+        Bunch of arrays of shape (p,), which ``pandas.DataFrame`` accepts
+            ``time``, ``estimate``, its standard error ``se``, ``lower`` and ``upper``.
+        """
+        return self._report(self._series, level)
+
+    @validated(level=[LEVEL])
+    def index(self, base: Any = None, level: float = 0.95) -> Bunch:
+        """Divide each total by that of a base time, or by the mean total of a base period.
+
+        Parameters
+        ----------
+        base : time or list of times, optional
+            By default, the first time at which anything was counted.
+        level : float, default=0.95
+            The probability that an interval holds its index.
+
+        Returns
+        -------
+        Bunch of arrays of shape (p,), which ``pandas.DataFrame`` accepts
+            As from :meth:`interval`. At a single base time the index is 1, with no error.
+        """
+        return self._report(self._series.relative_to(self._find_base(base)), level)
+
+    @validated(level=[LEVEL], fluctuations=[FLAG])
+    def trend(
+        self,
+        start: Any = None,
+        stop: Any = None,
+        level: float = 0.95,
+        *,
+        fluctuations: bool = False,
+    ) -> Bunch:
+        """Fit a straight line to the log totals, and name the class of its slope.
+
+        Times without any visit are left out. As some total nears zero, the line passes smoothly
+        into a Poisson regression of the totals, which needs no logarithm.
+
+        Parameters
+        ----------
+        start, stop : time, optional
+            The first and the last time of the stretch, both included. By default, all times.
+        level : float, default=0.95
+            Of the interval, and so of the class.
+        fluctuations : bool, default=False
+            Whether good and bad years that all sites share count as noise. False asks whether the
+            population changed over these years, and True whether it has a lasting trend.
+
+        Returns
+        -------
+        Bunch
+            - ``slope``: the change of the log total in one unit of time. The total is multiplied
+              by ``exp(slope)`` each year, if the times are years or dates.
+            - ``se``, ``lower``, ``upper``: the slope's standard error and interval.
+            - ``pvalue``: of the test that the slope is 0.
+            - ``category``: "strong increase", "moderate increase", "stable", "uncertain",
+              "moderate decrease" or "strong decrease".
+        """
+        stretch = self._stretch(start, stop)
+        if stretch.seen.any():
+            line, student = Slope(stretch, fluctuations), stats.t(len(stretch.times) - 2)
+            reach = student.ppf((1 + level) / 2)
+            slope, lower, upper = line.at(0), line.at(reach), line.at(-reach)
+            se, pvalue = (line.at(-1) - line.at(1)) / 2, 2 * student.sf(abs(line.score(0)))
+        else:  # every slope fits a run of zeros
+            slope, se, lower, upper, pvalue = 0.0, np.inf, -np.inf, np.inf, 1.0
+        return Bunch(
+            slope=slope,
+            se=se,
+            lower=lower,
+            upper=upper,
+            pvalue=float(pvalue),
+            category=category(lower, upper),
+        )
+
+    @validated(df=[Interval(Real, 2, None, closed="neither"), None])
+    def smooth(self, df: float | None = None) -> Self:
+        """Smooth out the good and bad years, with a penalised Poisson regression of the totals.
+
+        Parameters
+        ----------
+        df : float, optional
+            The curve's degrees of freedom, above the 2 of a line. By default, 0.3 for each time
+            with a visit, and at least 2.5.
+
+        Returns
+        -------
+        TimeTotals
+            From the first to the last time with a visit. Its errors are those of the curve that
+            the true totals would give.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> totals = TimeTotals(range(2020, 2025), [500, 380, 460, 330, 350], 100 * np.eye(5))
+        >>> totals.smooth().index().estimate.round(1)
+        array([1. , 0.9, 0.8, 0.8, 0.7])
+        """
+        self._stretch(None, None)
+        return self._of(smoothed(self._series.span(), df))
+
+    @validated(below=[Interval(Real, -1, None, closed="neither")], level=[LEVEL])
+    def change(self, start: Any, stop: Any, *, below: float = 0, level: float = 0.95) -> Bunch:
+        """Estimate by what share the population changed between two times.
+
+        Call it on :meth:`smooth` if one good or bad year should not decide the answer.
+
+        Parameters
+        ----------
+        start, stop : time or list of times
+            A list stands for the mean total of its times.
+        below : float, default=0
+            A threshold for the change, such as -0.3 for a fall of 30%.
+        level : float, default=0.95
+            The probability that the interval holds the change.
+
+        Returns
+        -------
+        Bunch
+            - ``estimate``, ``lower``, ``upper``: the change and its interval. -0.3 is a fall of
+              30%, and 1 a doubling.
+            - ``probability``: that the change is below ``below``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> totals = TimeTotals([2010, 2020], [500, 300], np.diag([30, 25]) ** 2)
+        >>> change = totals.change(2010, 2020, below=-0.3)
+        >>> round(change.estimate, 2), round(change.probability, 2)
+        (-0.4, 0.93)
+        """
+        ends = np.array([self._find_base(start, "start"), self._find(stop, "stop")])
+        shares = ends / ends.sum(axis=1, keepdims=True)
+        first, last = shares @ self.estimate
+        logs, covariance = self._series.logs(shares)
+        se = np.sqrt(max(np.diff(np.diff(covariance), axis=0).item(), np.finfo(float).eps ** 2))
+        ratio, estimate = stats.norm(logs[1] - logs[0], se), float(last / first - 1)
+        lower, upper = np.expm1(ratio.interval(level)).tolist()
+        return Bunch(
+            estimate=estimate,
+            lower=min(lower, estimate),
+            upper=max(upper, estimate),
+            probability=float(ratio.cdf(np.log1p(below))),
+        )
+
+    @validated(level=[LEVEL])
+    def change_points(self, level: float = 0.95) -> Array:
+        """Find the times at which the slope of the log totals changes.
+
+        A broken line starts with a bend at every inner time. The least significant bend is then
+        dropped, and the line fitted again, until all that are left pass a Wald test.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            About the probability that a population with one steady slope gets no change point.
+            The tests are corrected for the number of times.
+
+        Returns
+        -------
+        ndarray of shape (n_change_points,)
+            Pass two neighbours to :meth:`trend` for the slope between them.
+        """
+        stretch = self._stretch(None, None)
+        bends = find_bends(stretch, level) if stretch.seen.any() else []
+        return stretch.times[bends].astype(self.times.dtype)
+
+    def __add__(self, other: "TimeTotals") -> Self:
+        if not isinstance(other, TimeTotals):
+            return NotImplemented
+        # The regions are kept apart, so that the order in which they are added does not matter.
+        regions = self._regions + other._regions
+        return self._of(add_regions(regions), regions)
+
+    def __radd__(self, other: int) -> Self:
+        return self if other == 0 else NotImplemented  # sum() starts from 0
+
+    def __mul__(self, factor: float) -> Self:
+        if not isinstance(factor, Real):
+            return NotImplemented
+        if not 0 < factor < np.inf:
+            raise ValueError(f"Totals are scaled by a positive number, not by {factor}.")
+        regions = [region.scaled(factor) for region in self._regions]
+        return self._of(self._series.scaled(factor), regions)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / divisor) if isinstance(divisor, Real) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"<TimeTotals at {len(self.times)} times, {self.times[0]:g} to {self.times[-1]:g}>"
+
+    @classmethod
+    def _of(cls, series: Series, regions: list[Series] | None = None) -> Self:
+        totals = cls.__new__(cls)
+        totals._hold(series, regions)
+        return totals
+
+    def _hold(self, series: Series, regions: list[Series] | None = None) -> None:
+        self._series, self._regions = series, regions or [series]
+        self.times = series.times.astype(float if (series.times % 1).any() else int)
+        self.estimate, self.covariance = series.estimate, series.covariance
+
+    def _report(self, series: Series, level: float) -> Bunch:
+        """The bounds are a gamma distribution's: near the normal's, but never below zero."""
+        estimate, se, tail = series.estimate, series.se, (1 - level) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gamma = stats.gamma((estimate / se) ** 2, scale=se**2 / estimate)
+            # The gamma is NaN if either is 0, and its upper bound collapses if se is far larger.
+            lower = np.fmin(gamma.ppf(tail), estimate)
+            upper = np.fmax(gamma.isf(tail), estimate + stats.norm.isf(tail) * se)
+        # Poisson's bound on a mean after a count of 0.
+        upper = np.maximum(upper, ~series.seen * -np.log(tail) * series.individual)
+        return Bunch(
+            time=self.times.copy(), estimate=estimate.copy(), se=se, lower=lower, upper=upper
+        )
+
+    def _read(self, given: list[Any], name: str) -> Array:
+        """Among whole years "2005-06" is a winter, and among dates a month."""
+        return read_times(given, lambda _: name, winters=self.times.dtype.kind == "i")
+
+    def _find(self, period: Any, name: str) -> Array:
+        """Which of the times are in a period, given as one time or several."""
+        is_several = isinstance(period, Iterable) and not isinstance(period, str)
+        given = list(period) if is_several else [period]
+        wanted = self._read(given, name)
+        if absent := [time for time, at in zip(given, wanted, strict=True) if at not in self.times]:
+            raise ValueError(
+                f"{name} has {listing(absent)}, which is not among the times of the totals: "
+                f"{listing(self.times, 12)}."
+            )
+        if not given:
+            raise ValueError(f"{name} is empty. Give one time, or a list of times.")
+        return np.isin(self.times, wanted)
+
+    def _find_base(self, base: Any, name: str = "base") -> Array:
+        seen = self._series.seen
+        if not seen.any():
+            raise ValueError("Nothing was counted at any time, so there is no total to divide by.")
+        in_base = self._find(self.times[seen][0] if base is None else base, name)
+        if not seen[in_base].any():
+            raise ValueError(
+                f"Nothing was counted in {listing(self.times[in_base])}, so {name} has no total to "
+                f"divide by. Something was in {listing(self.times[seen])}."
+            )
+        return in_base
+
+    def _stretch(self, start: Any, stop: Any) -> Series:
+        """The times with a visit. The others are the model's guesses, and add no evidence."""
+        first = self.times[0] if start is None else self._read([start], "start")[0]
+        last = self.times[-1] if stop is None else self._read([stop], "stop")[0]
+        inside = (first <= self.times) & (self.times <= last) & self._series.visited
+        if inside.sum() < 3:
+            raise ValueError(
+                f"A trend with an error needs at least 3 times, but there are {inside.sum()} from "
+                f"{first:g} to {last:g} that had a visit. The totals run from {self.times[0]:g} "
+                f"to {self.times[-1]:g}."
+            )
+        return self._series.take(inside)
+
+
+def _check_totals(times: Array, estimate: Array, covariance: Array) -> None:
+    p = len(times)
+    if not p or estimate.shape != (p,) or covariance.shape != (p, p):
+        raise ValueError(
+            f"For {p} times, estimate needs the shape ({p},) and covariance ({p}, {p}), not "
+            f"{estimate.shape} and {covariance.shape}. For independent errors, pass np.diag(se**2)."
+        )
+    for j in np.flatnonzero(~np.isfinite(estimate) | (estimate < 0))[:1]:
+        raise ValueError(f"estimate is {estimate[j]} at {times[j]:g}. A total is 0 or more.")
+    slack = _ROUNDING * np.abs(covariance).max()
+    is_symmetric = np.isfinite(slack) and np.abs(covariance - covariance.T).max() <= slack
+    if not is_symmetric or np.linalg.eigvalsh(covariance)[0] < -p * slack:
+        raise ValueError("covariance must be finite, symmetric and positive semi-definite.")

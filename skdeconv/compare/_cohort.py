@@ -1,0 +1,70 @@
+"""Puts the samples and the references on one scale, on which each gene averages one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.labels import label_array
+from .._core.types import Array
+from ._mixtures import Mixture
+
+# A reference's zero means little, so every type gets this share of a gene's average on top.
+_BACKGROUND = 0.1
+
+
+class Cohort(NamedTuple):
+    genes: Array  # all that the samples share with any reference
+    testable: Array  # a mask of those that are expressed, and measured often enough
+    values: Array  # (n_samples, n_testable), NaN where not measured
+    profiles: Array  # (n_types, n_testable)
+
+
+def relative_cohort(references: list[Mixture], rows: Array, shares: Array, least: int) -> Cohort:
+    """The samples ``rows``, with these ``shares``. A gene needs values in ``least`` of them."""
+    genes, values, profiles = _pooled(references, rows)
+    np.maximum(values, 0, out=values)
+    values /= np.nansum(values, axis=1, keepdims=True)
+    n_measured, totals = (~np.isnan(values)).sum(axis=0), np.nansum(values, axis=0)
+    testable = (n_measured >= least) & (totals > 0)
+    values, averages = values[:, testable], totals[testable] / n_measured[testable]
+    values /= averages
+    profiles = profiles[:, testable] / (shares.mean(axis=0) @ profiles[:, testable])
+
+    # A sample's scale is its median ratio to its own mixture, on the genes that are seldom zero.
+    strong = np.flatnonzero(averages >= np.median(averages))
+    on_strong = profiles[:, strong]
+    for sample, own in zip(values, shares, strict=True):
+        ratios = sample[strong] / (own @ on_strong)
+        sample /= np.median(ratios[ratios > 0]) if (ratios > 0).any() else 1
+    values /= np.nanmean(values, axis=0)
+    return Cohort(genes, testable, values, profiles)
+
+
+def _pooled(references: list[Mixture], rows: Array) -> tuple[Array, Array, Array]:
+    """All genes with their values, and their profiles from the references with the most types."""
+    position: dict[object, int] = {}
+    columns = [
+        np.array([position.setdefault(gene, len(position)) for gene in one.genes.tolist()])
+        for one in references
+    ]
+    values = np.empty((rows.sum(), len(position)))
+    sums, most = np.zeros((len(references[0].members), len(position))), np.zeros(len(position))
+    n_types = [one.members.any(axis=1).sum() for one in references]
+    for k in np.argsort(n_types)[::-1]:
+        one, own = references[k], columns[k]
+        values[:, own] = one.values[rows]
+        most[own] = np.maximum(most[own], n_types[k])
+        sums[:, own] += _relative_profiles(one, rows) * (most[own] == n_types[k])
+    genes = references[0].genes if len(references) == 1 else label_array(position)
+    return genes.copy(), values, sums
+
+
+def _relative_profiles(mixture: Mixture, rows: Array) -> Array:
+    """Each reported type's expression over the cohort's average, or 1 if it has no profile."""
+    usual, means = mixture.shares[rows].mean(axis=0) + 1e-6, np.maximum(mixture.means, 0)
+    means = means + _BACKGROUND * means.mean(axis=0) + 1e-300
+    parts, has_type = mixture.members * usual, mixture.members.any(axis=1)
+    profiles = np.ones((len(parts), means.shape[1]))
+    by_type = parts[has_type] @ means / parts[has_type].sum(axis=1, keepdims=True)
+    profiles[has_type] = by_type / (usual @ means / usual.sum())
+    return profiles

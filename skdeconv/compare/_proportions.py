@@ -1,0 +1,147 @@
+"""Which cell types differ between groups."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+from sklearn.utils import Bunch
+
+from .._core.messages import warn
+from .._core.threads import single_threaded_blas
+from .._core.types import Array, Table
+from .._core.validation import LEVEL, validated
+from ..convolution import ConvolutionDeconvolver
+from ._inputs import Design, read_design
+from ._markers import disagreement
+from ._mixtures import mixtures
+from ._regression import GroupEffect
+
+# The relative error of the RNA that a type is taken to yield.
+_YIELD_ERROR = 0.3
+# A real difference is between these multiples of the estimated one, which mostly understates it.
+_STRETCHES = 0.8, 2.0
+# Composition alone moves a sample's unexplained share by less than this.
+_OTHER_FIT = 0.05
+
+
+class Comparison(NamedTuple):
+    """The result, with what a picture of it needs."""
+
+    effects: Bunch
+    proportions: Array  # of the samples that were compared
+    design: Design
+
+
+@validated(model=[ConvolutionDeconvolver], level=[LEVEL])
+def compare_proportions(
+    model: ConvolutionDeconvolver,
+    X: Table,
+    group: Any,
+    *,
+    covariates: Any = None,
+    subjects: Any = None,
+    level: float = 0.95,
+) -> Bunch:
+    """Test each cell type for a difference in its proportion between two groups, or along a number.
+
+    It regresses the estimated proportions on the group. The errors allow for unequal spreads,
+    for markers whose own expression differs, and for one type's change leaking into the others.
+
+    Parameters
+    ----------
+    model : ConvolutionDeconvolver
+        Already fitted.
+    X : array, sparse matrix, DataFrame or AnnData of shape (n_samples, n_genes)
+        Bulk samples. One that gets no estimate is left out, and named in a warning.
+    group : array-like of shape (n_samples,) or str
+        A number, or two labels. The second in alphabetical or categorical order is compared with
+        the first, so "control" with "case", and True with False. Letter case and stray spaces do
+        not count. For an AnnData, this and the next two may name columns of ``obs``.
+    covariates : table of shape (n_samples, n_covariates), or list of str, optional
+        Numbers or labels to adjust for, such as age and batch.
+    subjects : array-like of shape (n_samples,) or str, optional
+        Who gave each sample, if some gave several. A subject may be in both groups.
+    level : float, default=0.95
+        The share of true differences that the intervals should hold.
+
+    Returns
+    -------
+    Bunch of arrays of shape (n_types,), ready for ``pandas.DataFrame``
+        - ``cell_type``, and its ``mean`` proportion over the samples.
+        - ``effect``: the difference in proportion, or its slope. 0.05 is five points more.
+        - ``se``: its standard error.
+        - ``lower``, ``upper``: an interval for the real difference. It reaches farther from zero
+          than toward it, as estimates understate real differences.
+        - ``pvalue``, and ``qvalue``, its Benjamini-Hochberg adjustment over the types.
+
+    Warns
+    -----
+    UserWarning
+        If the reference fits one group clearly worse. A change of cell state can then pass for
+        one of composition.
+
+    Examples
+    --------
+    >>> from skdeconv.datasets import make_convolution
+    >>> data = make_convolution(n_samples=40, random_state=0)
+    >>> model = ConvolutionDeconvolver().fit(data.cells, data.labels)
+    >>> found = compare_proportions(model, data.bulk, data.proportions[:, 0] > 0.3)
+    >>> bool(found.lower[0] > 0)
+    True
+    """
+    return comparison(model, X, group, covariates, subjects, level).effects
+
+
+@single_threaded_blas()
+def comparison(
+    model: ConvolutionDeconvolver,
+    X: Table,
+    group: Any,
+    covariates: Any,
+    subjects: Any,
+    level: float,
+) -> Comparison:
+    proportions, unexplained, references = mixtures(model, X, all_genes=False)
+    design = read_design(X, proportions, group, covariates, subjects)
+    proportions, regress = proportions[design.kept], GroupEffect(design)
+    _warn_of_other_fit(unexplained[design.kept], design, regress)
+
+    mean, (effect, sampling) = proportions.mean(axis=0), regress(proportions)
+    # References share most of their markers, so averaging them does not shrink this variance.
+    from_markers = sum(disagreement(one, design.kept, regress) for one in references)
+    from_markers /= np.maximum(sum(one.members.any(axis=1) for one in references), 1)
+    # If another type's yield is wrong, its change alters the total that this type is a share of.
+    from_yields = (_YIELD_ERROR * mean) ** 2 * ((effect**2).sum() - effect**2)
+    # A proportion that never varies is known no better than it is rounded.
+    sampling += np.finfo(float).eps * (regress.weights @ regress.weights)
+    se = np.sqrt(sampling + from_markers + from_yields)
+
+    # Satterthwaite's rule: only the sampling variance rests on few degrees of freedom.
+    error = stats.t(regress.df * (se**2 / sampling) ** 2)
+    pvalue, margin = 2 * error.sf(np.abs(effect) / se), error.isf((1 - level) / 2) * se
+    bounds = np.multiply.outer(_STRETCHES, [effect - margin, effect + margin])
+    most = 1 / np.ptp(design.ends) if design.has_two_groups else np.inf
+    effects = Bunch(
+        cell_type=model.cell_types_.copy(),
+        mean=mean,
+        effect=effect,
+        se=se,
+        lower=np.maximum(bounds.min(axis=(0, 1)), np.minimum(-most, effect)),
+        upper=np.minimum(bounds.max(axis=(0, 1)), np.maximum(most, effect)),
+        pvalue=pvalue,
+        qvalue=stats.false_discovery_control(pvalue),
+    )
+    return Comparison(effects, proportions, design)
+
+
+def _warn_of_other_fit(unexplained: Array, design: Design, regress: GroupEffect) -> None:
+    (gap,), (variance,) = regress(unexplained[:, None] * np.ptp(design.ends))
+    if abs(gap) - stats.t.isf(0.005, regress.df) * variance**0.5 > _OTHER_FIT:
+        labels = design.group.labels
+        worse = f"where group is {'higher' if gap > 0 else 'lower'}"
+        warn(
+            f"The reference fits worse {f'in {labels[int(gap > 0)]!r}' if labels else worse}: the "
+            f"unexplained share of diagnose() is {abs(gap):.2f} higher there. A change of cell "
+            "state, a missing type or a batch can then pass for a change in proportions. See "
+            "which genes differ with compare_expression."
+        )

@@ -1,0 +1,114 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.stats import ttest_ind
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from skdeconv.compare import compare_proportions
+
+SHIFT = [0, 0, 0.8, 0]
+
+
+def test_the_result_is_a_table_of_differences(tissue):
+    bulk, shares, cases = tissue.draw(60, shift=SHIFT)
+    model = clone(tissue.model).fit().set_output(transform="pandas")
+    found = compare_proportions(model, bulk, cases)
+    table, estimates = pd.DataFrame(found), model.predict(bulk)
+    assert " ".join(table) == "cell_type mean effect se lower upper pvalue qvalue"
+    assert pl.DataFrame(found)["cell_type"].to_list() == list("abcd")
+    np.testing.assert_allclose(found.mean, estimates.mean())
+    np.testing.assert_allclose(found.effect, estimates[cases].mean() - estimates[~cases].mean())
+    assert found.effect[2] == pytest.approx(np.diff(shares[:, 2].reshape(2, -1).mean(1)), abs=0.03)
+    assert found.qvalue[2] < 1e-4
+    assert ((found.lower > 0) | (found.upper < 0)).tolist() == (found.pvalue < 0.05).tolist()
+
+
+def test_swapped_labels_mirror_the_result_and_units_scale_it(tissue):
+    bulk, _, cases = tissue.draw(20, shift=SHIFT)
+    found = compare_proportions(tissue.model, bulk, cases)
+    mirrored = compare_proportions(tissue.model, bulk, np.where(cases, "case", "control"))
+    np.testing.assert_allclose([mirrored.lower, mirrored.upper], [-found.upper, -found.lower])
+    dose = compare_proportions(tissue.model, bulk, 5 + 1000.0 * cases)
+    np.testing.assert_allclose([1000 * dose.upper, dose.pvalue], [found.upper, found.pvalue])
+
+
+def test_intervals_hold_the_truth_and_chance_is_seldom_called(tissue):
+    logs = np.log([4, 3, 2, 1]) + np.random.default_rng(0).normal(0, 0.4, (50_000, 4))
+    low, high = (np.mean(e / e.sum(1, keepdims=True), 0) for e in np.exp([logs, logs + SHIFT]))
+    rng, held, widths, called = np.random.default_rng(1), [], [], []
+    for seed in range(25):
+        bulk, shares, cases = tissue.draw(24, seed, shift=SHIFT)
+        found = compare_proportions(tissue.model, bulk, cases)
+        held.append((found.lower < high - low) & (high - low < found.upper))
+        if_measured = ttest_ind(shares[cases], shares[~cases]).confidence_interval()
+        widths.append((found.upper - found.lower) / np.ptp(if_measured, axis=0))
+        called.append(compare_proportions(tissue.model, bulk, rng.permutation(cases)).pvalue < 0.05)
+    assert np.mean(held) >= 0.93
+    assert np.mean(widths) < 2.6  # the far end is doubled
+    assert np.mean(called) <= 0.08
+
+
+def test_a_covariate_takes_its_own_effect(tissue):
+    bulk, _, is_old = tissue.draw(80, shift=SHIFT)
+    group = is_old ^ (np.arange(80) % 5 == 0)
+    assert compare_proportions(tissue.model, bulk, group).pvalue[2] < 0.01
+    assert compare_proportions(tissue.model, bulk, group, covariates=is_old).pvalue[2] > 0.1
+
+
+def test_repeated_visits_are_no_new_subjects(tissue):
+    bulk, _, cases = tissue.draw(12, shift=SHIFT)
+    once, rows = compare_proportions(tissue.model, bulk, cases), np.tile(range(12), 3)
+    again = compare_proportions(tissue.model, bulk.iloc[rows], cases[rows], subjects=rows)
+    np.testing.assert_allclose([again.se, again.pvalue], [once.se, once.pvalue])
+
+
+def test_a_change_of_expression_is_seldom_taken_for_one_of_composition(tissue):
+    rng, ours, plain = np.random.default_rng(0), [], []
+    for seed in range(8):
+        change = np.outer([1, 0, 0, 0], rng.normal(0, 0.6, 300) * (rng.random(300) < 0.2))
+        bulk, _, cases = tissue.draw(40, seed, change=change)
+        # The same donors in both groups, so that only their expression differs.
+        bulk = pd.concat([tissue.draw(40, seed)[0][cases], bulk[cases]], ignore_index=True)
+        found = compare_proportions(tissue.model, bulk, cases, subjects=np.tile(range(20), 2))
+        estimates = tissue.model.predict(bulk)
+        ours.append(found.pvalue < 0.05)
+        plain.append(ttest_ind(estimates[cases] - estimates[~cases], 0 * estimates).pvalue < 0.05)
+    assert np.mean(plain) > 0.5
+    assert np.mean(ours) < 0.2
+
+
+def test_a_new_cell_state_is_warned_of_but_a_new_composition_is_not(tissue):
+    bulk, _, cases = tissue.draw(20, shift=[0, 0, 0, 3])
+    compare_proportions(tissue.model, bulk, cases)
+    bulk, _, cases = tissue.draw(20, change=2.5 * (np.arange(300) < 20))
+    with pytest.warns(UserWarning, match="fits worse in 'infected'"):
+        compare_proportions(tissue.model, bulk, np.where(cases, "infected", "well"))
+    with pytest.warns(UserWarning, match="fits worse where group is higher"):
+        compare_proportions(tissue.model, bulk, cases + np.linspace(0, 0.1, 20))
+
+
+def test_a_type_that_no_sample_has_does_not_differ(tissue):
+    shares = np.c_[np.random.default_rng(0).dirichlet([5, 5, 5], 12), np.full(12, -0.01)]
+    bulk = (shares @ tissue.means).clip(0.1)
+    found = compare_proportions(tissue.model, bulk, np.arange(12) % 2)
+    assert (found.mean[3], found.effect[3], found.pvalue[3]) == (0, 0, 1)
+
+
+def test_groups_of_types_and_missing_values(tissue):
+    bulk, _, cases = tissue.draw(30, shift=SHIFT)
+    bulk = bulk.mask(np.random.default_rng(0).random(bulk.shape) < 0.1)
+    apart = compare_proportions(tissue.model, bulk, cases)
+    model = clone(tissue.model).set_params(type_groups={"ab": ["a", "b"]}).fit()
+    summed = compare_proportions(model, bulk, cases)
+    assert summed.effect == pytest.approx([apart.effect[:2].sum(), *apart.effect[2:]])
+    assert summed.pvalue[1] < 0.01
+
+
+def test_the_model_must_be_a_fitted_deconvolver(tissue):
+    bulk, shares, cases = tissue.draw(8)
+    with pytest.raises(NotFittedError):
+        compare_proportions(clone(tissue.model), bulk, cases)
+    with pytest.raises(ValueError, match="'model' parameter"):
+        compare_proportions(shares, bulk, cases)

@@ -17,7 +17,7 @@ _MAX_EXPONENT = 700.0  # exp of this is still a float
 
 # Taylor coefficients, highest first, that reach 1e-14 on the reduced ranges below.
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
-_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(8, -1, -1))
+_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(9, -1, -1))
 # Stirling's series in 1/x², for log Γ(x) and for its derivative. From x = 5 on they reach 1e-11.
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _STIRLING_SLOPE = (691 / 32760, -1 / 132, 1 / 240, -1 / 252, 1 / 120, -1 / 12)
@@ -26,9 +26,10 @@ _STIRLING_SHIFT = 5
 
 @inlined
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    total = coefficients[0]
-    for index in range(1, len(coefficients)):
-        total = total * x + coefficients[index]
+    """Of an even number of coefficients. Taken in pairs, half as many steps wait on the last."""
+    total, square = coefficients[0] * x + coefficients[1], x * x
+    for index in range(2, len(coefficients), 2):
+        total = total * square + (coefficients[index] * x + coefficients[index + 1])
     return total
 
 

@@ -52,6 +52,7 @@ from ._solver.rounds import Fit
 from ._solver.row_posteriors import solve_rows
 from .rank import rank_curve
 
+_TOL, _EXACT_TOL = 5e-4, 1e-6
 _ENOUGH_ROWS = 10_000  # of a taller table, to know its errors within a percent or two
 
 
@@ -102,10 +103,10 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         count column that had any in ``fit``.
     layer : str, optional
         The layer of an AnnData that holds the counts. By default they are its ``X``.
-    tol : float, default=3e-4
-        The fit stops when a round of the solver gains less than this share of the evidence lower
-        bound (ELBO). With covariates, zero inflation or times it goes 3 times further, and with
-        ``alpha=0`` 300 times.
+    tol : float or "auto", default="auto"
+        The fit stops when a round of the solver raises the evidence lower bound (ELBO) by less
+        than this for each observed cell. The fills then move by about ``sqrt(2 * tol)`` standard
+        deviations of a count. ``"auto"`` is 5e-4, or 1e-6 for the exact model of ``alpha=0``.
     max_iter : int, default=300
         The most rounds of the solver.
     random_state : int, RandomState or None, default=None
@@ -185,7 +186,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         "output": [StrOptions({"table", "counts", "latent"})],
         "add_indicator": [FLAG],
         "layer": [str, None],
-        "tol": [NON_NEGATIVE],
+        "tol": [NON_NEGATIVE, StrOptions({"auto"})],
         "max_iter": [POSITIVE_INTEGER],
         "random_state": ["random_state"],
         "n_jobs": [Integral, None],
@@ -209,7 +210,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         output: Literal["table", "counts", "latent"] = "table",
         add_indicator: bool = False,
         layer: str | None = None,
-        tol: float = 3e-4,
+        tol: float | Literal["auto"] = "auto",
         max_iter: int = 300,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
@@ -583,7 +584,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _solve(self, table: CountTable) -> Fit:
         model = self._model()
-        stopping = stopping_rule(table, model, self.tol, self.max_iter)
+        default = _TOL if model.bayesian else _EXACT_TOL
+        stopping = stopping_rule(table, default if self.tol == "auto" else self.tol, self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
             return fit_rank(table, model, self.q, stopping, bar.update)
 

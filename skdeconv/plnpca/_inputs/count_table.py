@@ -8,6 +8,7 @@ from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.linalg import orth
 from tqdm import tqdm
 
 from ..._core.compiled import kernel
@@ -80,7 +81,7 @@ class CountTable:
             return self, np.arange(n)
         rarity = 1 / np.where(self.observed_weight > 0, self.observed_weight, np.inf)
         by_column = np.concatenate(list(self.map(lambda block: (block.effort > 0) @ rarity)))
-        by_design = (np.linalg.qr(np.column_stack([np.ones(n), self.design]))[0] ** 2).sum(axis=1)
+        by_design = (orth(np.column_stack([np.ones(n), self.design])) ** 2).sum(axis=1)
         shares = [self.weights * leverage for leverage in (by_column, by_design)]
         chance = np.minimum(size * np.mean([share / share.sum() for share in shares], axis=0), 1)
         # Not every k-th row, which could miss a whole group of an interleaved table.

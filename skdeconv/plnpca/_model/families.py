@@ -21,51 +21,54 @@ _MIN_VARIANCE = 1e-12
 # Gauss-Hermite: the sides, √3 standard deviations away, and the weights. The mean comes last, so
 # that what the kernel leaves behind is the mean's.
 THREE_NODES = (-1.0, 1 / 6), (1.0, 1 / 6), (0.0, 2 / 3)
-_N_SUMS, _N_WORK_ARRAYS = 6, 7  # the first terms are sums over those nodes
+_TILE = 192  # cells; their working arrays take 36 kB
 # Predictions are made once, and can afford a finer rule than the fit's three points.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= math.sqrt(2 * math.pi)
 
 
 class CellTerms(NamedTuple):
-    """Each cell's expected log-likelihood, less ``fixed_terms``, and derivatives. All (b, p)."""
+    """Each cell's expected log-likelihood, less ``fixed_terms``, and derivatives. All (b, p).
+
+    A model fills only what it needs.
+    """
 
     value: Array
     slope: Array  # the derivative in the predictor's mean
-    curvature: Array  # minus twice the derivative in the predictor's variance
-    # From here on, a model fills only what it needs.
-    dispersion_score: Array  # the derivative in the log dispersion
+    dispersion_score: Array  # in the log dispersion
     noise_score: Array  # in the slope of the log dispersion
     ceiling_score: Array  # in the log ceiling
+    curvature: Array  # minus twice the derivative in the predictor's variance
     information: Array  # Fisher's, on the log of the expected count
-    level: Array  # the log rate at the predictor's mean
-    elasticity: Array  # its slope in the predictor
+    elasticity: Array  # the slope of the log rate in the predictor, at its mean
     gamma_share: Array  # the share of the count's variance that the dispersion causes
     presence_score: Array  # the derivative in the logit of presence
 
 
-def cell_terms(block: Block, mean: Array, variance: Array, parameters: Parameters) -> CellTerms:
+_N_TERMS, _N_FIRST_ORDER = len(CellTerms._fields), CellTerms._fields.index("curvature")
+
+
+def cell_terms(
+    block: Block, mean: Array, variance: Array, parameters: Parameters, first_order: bool = False
+) -> CellTerms:
+    """``first_order`` saves the writing of the curvature and the three terms after it."""
     # One allocation, which the allocator hands back for the next block. Separate arrays come as
     # fresh pages each time, and faulting those in took longer than the arithmetic.
-    n_terms, model = len(CellTerms._fields), parameters.model
-    space = np.empty((n_terms + _N_WORK_ARRAYS, *mean.shape))
+    space, model = np.empty((_N_TERMS, *mean.shape)), parameters.model
     # The kernels run along all cells at once, as the rows of a narrow table would not vectorise.
-    flat = space.reshape(len(space), -1)
-    out = CellTerms(*flat[:n_terms])
+    flat = space.reshape(_N_TERMS, -1)
     cells = block.counts.ravel(), block.effort.ravel(), mean.ravel(), variance.ravel()
+    written = flat[: _N_FIRST_ORDER if first_order else -1]
     if model.dispersion or model.ceiling:
+        dispersions = finite_dispersions(parameters.log_dispersions)
+        columns = parameters.log_ceilings, parameters.ceiling_variance, dispersions
         noise = parameters.noise_slope, parameters.log_typical_rate
-        space[:_N_SUMS] = 0
-        np.add(parameters.log_ceilings, block.headroom[:, None], out=space[-2])
-        space[-1] = finite_dispersions(parameters.log_dispersions)
-        _negative_binomial(*cells, flat[-2], flat[-1], *noise, flat[n_terms:], out)
-        space[-1] = parameters.ceiling_variance
-        _charge_for_ceiling(flat[-1], *noise, out)
+        _negative_binomial(*cells, block.headroom, *columns, *noise, written)
     else:
-        _poisson(*cells, out)
+        _poisson(*cells, CellTerms(*flat))
     if model.zero_inflation:
-        _inflate_zeros(cells[0], presence_logit(block, parameters).ravel(), out)
-    return CellTerms(*space[:n_terms])
+        _inflate_zeros(cells[0], presence_logit(block, parameters).ravel(), CellTerms(*flat))
+    return CellTerms(*space)
 
 
 @kernel
@@ -106,65 +109,104 @@ def _negative_binomial(
     effort: Array,
     mean: Array,
     variance: Array,
-    log_ceiling: Array,
-    dispersion: Array,
+    headroom: Array,
+    log_ceilings: Array,
+    ceiling_variances: Array,
+    dispersions: Array,
     noise_slope: float,
     typical: float,
-    work: Array,
-    out: CellTerms,
+    out: Array,
 ) -> None:
-    """Average over three nodes of the predictor.
+    """Average over three nodes of the predictor, and write the first ``len(out)`` cell terms.
 
-    Several short loops are faster than one long one, as the processor can overlap their turns.
+    It works on a tile of cells at a time, which stays in the processor's nearest cache. Several
+    short loops are faster than one long one, as the processor can overlap their turns.
     """
-    reach, expected, r, gammas, gammas_in_r = work[0], work[1], work[2], work[3], work[4]
-    cells, level, elasticity = range(len(counts)), out.level, out.elasticity
-    for i in cells:
-        reach[i] = np.sqrt(3 * max(variance[i], _MIN_VARIANCE))
-    for side, weight in THREE_NODES:
+    tile, counted, p = np.empty((24, _TILE)), np.empty(_TILE, np.uint64), len(dispersions)
+    value, slope, in_dispersion, in_noise, in_ceiling = tile[0], tile[1], tile[2], tile[3], tile[4]
+    curvature, information, elasticity, gamma_share = tile[5], tile[6], tile[7], tile[8]
+    y, centre, reach, level, expected = tile[9], tile[10], tile[11], tile[12], tile[13]
+    log_ceiling, doubt, dispersion, r = tile[14], tile[15], tile[16], tile[17]
+    gammas, gammas_in_r, some_y, some_r, exposure = tile[18], tile[19], tile[20], tile[21], tile[22]
+    log_inflation = tile[23]
+
+    for first in range(0, len(counts), _TILE):
+        size, start = min(_TILE, len(counts) - first), np.uint64(first)
+        cells, n_counted = range(np.uint64(size)), np.uint64(0)
         for i in cells:
-            level[i], elasticity[i] = log_rate(mean[i] + side * reach[i], log_ceiling[i])
+            y[i] = counts[start + i]
         for i in cells:
-            expected[i] = effort[i] * exp(level[i])
-        if side < 0 or noise_slope:  # or else the first node's still hold
+            centre[i] = mean[start + i]
+        for i in cells:
+            exposure[i] = effort[start + i]
+        for i in cells:
+            reach[i] = np.sqrt(3 * max(variance[start + i], _MIN_VARIANCE))
+            value[i] = slope[i] = curvature[i] = in_dispersion[i] = in_noise[i] = in_ceiling[i] = 0
+            gammas[i] = gammas_in_r[i] = 0
+        for row in range(first // p, (first + size - 1) // p + 1):
+            low, high, lift = (
+                max(row * p - first, 0),
+                min((row + 1) * p - first, size),
+                headroom[row],
+            )
+            column, at = np.uint64(first + low - row * p), np.uint64(low)
+            for j in range(np.uint64(high - low)):
+                log_ceiling[at + j] = log_ceilings[column + j] + lift
+            for j in range(np.uint64(high - low)):
+                doubt[at + j] = ceiling_variances[column + j]
+            for j in range(np.uint64(high - low)):
+                dispersion[at + j] = dispersions[column + j]
+        for i in cells:
+            counted[n_counted] = i
+            n_counted += np.uint64(y[i] > 0)
+
+        for side, weight in THREE_NODES:
             for i in cells:
-                r[i] = dispersion_at(level[i], dispersion[i], noise_slope, typical)
+                level[i], elasticity[i] = log_rate(centre[i] + side * reach[i], log_ceiling[i])
             for i in cells:
-                gammas[i], gammas_in_r[i] = log_rising_ratio(counts[i], r[i])
+                expected[i] = exposure[i] * exp(level[i])
+            if side < 0 or noise_slope:  # or else the first node's still hold
+                for i in cells:
+                    r[i] = dispersion_at(level[i], dispersion[i], noise_slope, typical)
+                # The gamma functions are the dearest part, and a zero has none.
+                for k in range(n_counted):
+                    some_y[k], some_r[k] = y[counted[k]], r[counted[k]]
+                for k in range(n_counted):
+                    some_y[k], some_r[k] = log_rising_ratio(some_y[k], some_r[k])
+                for k in range(n_counted):
+                    gammas[counted[k]], gammas_in_r[counted[k]] = some_y[k], some_r[k]
+            for i in cells:
+                log_inflation[i] = log1p(expected[i] / r[i])
+            for i in cells:
+                residual = (y[i] - expected[i]) * r[i] / (r[i] + expected[i])
+                in_r = gammas_in_r[i] + y[i] - residual - r[i] * log_inflation[i]
+                in_level = residual + noise_slope * in_r
+                value[i] += weight * (
+                    gammas[i] + y[i] * level[i] - (y[i] + r[i]) * log_inflation[i]
+                )
+                slope[i] += weight * in_level * elasticity[i]
+                curvature[i] -= side * in_level * elasticity[i]
+                in_dispersion[i] += weight * in_r
+                in_noise[i] += weight * in_r * (level[i] - typical)
+                in_ceiling[i] += weight * in_level * (1 - elasticity[i])
+
+        # An uncertain ceiling costs half its variance times the cell's information on it.
+        # Otherwise it would sink to fit the noise of its column's largest count.
         for i in cells:
-            count, log_inflation = counts[i], log1p(expected[i] / r[i])
-            residual = (count - expected[i]) * r[i] / (r[i] + expected[i])
-            in_r = gammas_in_r[i] + count - residual - r[i] * log_inflation
-            in_level = residual + noise_slope * in_r
-            out.value[i] += weight * (gammas[i] + count * level[i] - (count + r[i]) * log_inflation)
-            out.slope[i] += weight * in_level * elasticity[i]
-            out.curvature[i] -= side * in_level * elasticity[i] / (2 * reach[i])
-            out.dispersion_score[i] += weight * in_r
-            out.noise_score[i] += weight * in_r * (level[i] - typical)
-            out.ceiling_score[i] += weight * in_level * (1 - elasticity[i])
-    for i in cells:
-        out.gamma_share[i] = expected[i] / (r[i] + expected[i])
-        out.information[i] = r[i] * out.gamma_share[i]
-
-
-@kernel
-def _charge_for_ceiling(
-    variance: Array, noise_slope: float, typical: float, out: CellTerms
-) -> None:
-    """An uncertain ceiling costs half its variance times the cell's information on it.
-
-    Otherwise it would sink to fit the noise of its column's largest count.
-    """
-    for i in range(len(variance)):
-        elasticity, gamma_share = out.elasticity[i], out.gamma_share[i]
-        charge = variance[i] / 2 * out.information[i] * (1 - elasticity) ** 2
-        in_level = charge * (1 - (1 - noise_slope) * gamma_share)
-        in_bend = charge * 2 * KNEE * (elasticity - _TAIL_POWER) / (1 - _TAIL_POWER)
-        out.value[i] -= charge
-        out.slope[i] -= in_level * elasticity + in_bend
-        out.dispersion_score[i] -= charge * gamma_share
-        out.noise_score[i] -= charge * gamma_share * (out.level[i] - typical)
-        out.ceiling_score[i] -= in_level * (1 - elasticity) - in_bend
+            curvature[i] /= 2 * reach[i]
+            gamma_share[i] = expected[i] / (r[i] + expected[i])
+            information[i] = r[i] * gamma_share[i]
+            charge = doubt[i] / 2 * information[i] * (1 - elasticity[i]) ** 2
+            in_level = charge * (1 - (1 - noise_slope) * gamma_share[i])
+            in_bend = charge * 2 * KNEE * (elasticity[i] - _TAIL_POWER) / (1 - _TAIL_POWER)
+            value[i] -= charge
+            slope[i] -= in_level * elasticity[i] + in_bend
+            in_dispersion[i] -= charge * gamma_share[i]
+            in_noise[i] -= charge * gamma_share[i] * (level[i] - typical)
+            in_ceiling[i] -= in_level * (1 - elasticity[i]) - in_bend
+        for term in range(len(out)):
+            for i in cells:
+                out[term, start + i] = tile[term, i]
 
 
 @kernel

@@ -2,33 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from typing import Literal
 
 from .._inputs.checks import check_size
 from .._inputs.count_table import CountTable
-from .._model.parameters import CountModel
+from .._model.parameters import CountModel, Parameters
 from .neighbours import lean_on_neighbours
-from .rounds import Fit, StoppingRule, maximize
+from .pruning import appraise_factors
+from .rounds import SETTLING_ROUNDS, Fit, StoppingRule, maximize
 from .row_posteriors import guess_rows, solve_rows
-from .start import adapt_to_table, initial_parameters
+from .start import adapt_to_table, add_factors, initial_parameters
 
-_START_RANKS = 30, 60  # the second, if the data use every factor of the first
+_START_RANKS = 15, 30, 60  # the next, if the data use every factor of one
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
 _ROW_STEPS_AT_START = 2
-_TIGHTER_FOR_ESTIMATES, _TIGHTER_WITHOUT_PRIORS = 3, 300
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number
 
 
-def stopping_rule(
-    table: CountTable, model: CountModel, tol: float, max_rounds: int
-) -> StoppingRule:
-    """Fills settle long before the ELBO does, but coefficients and trends lie along flat ridges."""
-    has_terms = table.design.shape[1] > 1 or table.cell_design.size or model.zero_inflation
-    if not model.bayesian:
-        tol /= _TIGHTER_WITHOUT_PRIORS
-    elif has_terms or model.timeline:
-        tol /= _TIGHTER_FOR_ESTIMATES
-    return StoppingRule(ftol_rel=tol, max_rounds=max_rounds)
+def stopping_rule(table: CountTable, tol: float, max_rounds: int) -> StoppingRule:
+    """Stop when a round gains less than ``tol`` for each observed cell.
+
+    Near the optimum a cell gains half the square of its expected count's move, in standard
+    deviations of the count. So this says that the fills have settled, on dense and sparse tables
+    alike, which a share of the ELBO does not.
+    """
+    n_cells = table.observed_weight.sum()
+    return StoppingRule(ftol_rel=0, ftol_abs=tol * n_cells, max_rounds=max_rounds)
 
 
 def fit_rank(
@@ -40,33 +41,65 @@ def fit_rank(
 ) -> Fit:
     """Fit ``q`` factors or, for ``"auto"``, plenty. The learnt prior prunes the idle ones."""
 
-    def fit(model: CountModel, q: int) -> Fit:
-        result = maximize(table, start_fit(table, model, q, stopping), stopping, on_round)
-        if model.timeline and model.bayesian:
-            result.parameters = lean_on_neighbours(result.parameters, model.timeline)
-        return result
+    def run(table: CountTable, fit: Fit, give_up: Callable[[Fit], bool] = lambda _: False) -> Fit:
+        def interrupt(fit: Fit) -> bool:
+            on_round()
+            return give_up(fit)
 
-    if q != "auto":
-        return fit(model, int(q))
-    largest = max(min(table.shape[1], round(table.weights.sum())) - 1, 1)
-    for start in _START_RANKS_WITH_TIMES if model.timeline else _START_RANKS:
-        result = fit(replace(model, alpha="auto"), min(start, largest))
-        if result.parameters.q < start or start >= largest:
-            break
-    # Only the learnt prior prunes, so any other takes its rank from it.
-    return result if model.alpha == "auto" else fit(model, result.parameters.q)
+        return maximize(table, fit, stopping, interrupt)
+
+    def wants_more(start: int, fit: Fit) -> bool:
+        """Whether even the weakest factor moves the fills, so that further ones might."""
+        if fit.parameters.q < start or len(fit.elbo_path) <= SETTLING_ROUNDS:
+            return False
+        return appraise_factors(pilot, fit.parameters, fit.rows)[2][0] > stopping.ftol_abs / 2
+
+    pilot, _ = table.sample(_PILOT_ROWS)
+    if q == "auto":
+        largest = max(min(table.shape[1], round(table.weights.sum())) - 1, 1)
+        starts = _START_RANKS_WITH_TIMES if model.timeline else _START_RANKS
+        ranks = sorted({min(start, largest) for start in starts})
+        fit = _first_fit(pilot, replace(model, alpha="auto"), ranks[0])  # only that prior prunes
+        for start, wider in pairwise(ranks):
+            fit = run(pilot, fit, partial(wants_more, start))
+            if not wants_more(start, fit):
+                break
+            fit = _first_fit(pilot, fit.parameters.model, wider, fit.parameters)
+        else:
+            fit = run(pilot, fit)
+        q = fit.parameters.q
+        if model.alpha != "auto":
+            fit = run(pilot, _first_fit(pilot, model, q))
+    else:
+        fit = run(pilot, _first_fit(pilot, model, q))
+    if pilot is not table:
+        fit = run(table, _extend(fit, table))
+    if model.timeline and model.bayesian:
+        fit.parameters = lean_on_neighbours(fit.parameters, model.timeline)
+    return fit
 
 
 def start_fit(table: CountTable, model: CountModel, q: int, stopping: StoppingRule) -> Fit:
     """Start from the data alone. A tall table starts from the fit to a sample of its rows."""
     pilot, _ = table.sample(_PILOT_ROWS)
-    check_size(pilot, q)
-    parameters = initial_parameters(pilot, model, q)
-    fit = Fit(parameters, solve_rows(pilot, parameters, _ROW_STEPS_AT_START))
-    if pilot is table:
-        return fit
-    parameters = adapt_to_table(maximize(pilot, fit, stopping).parameters, table)
+    fit = _first_fit(pilot, model, q)
+    return fit if pilot is table else _extend(maximize(pilot, fit, stopping), table)
+
+
+def _first_fit(
+    table: CountTable, model: CountModel, q: int, narrower: Parameters | None = None
+) -> Fit:
+    check_size(table, q)
+    parameters = initial_parameters(table, model, int(q))
+    if narrower:
+        parameters = add_factors(narrower, parameters)
+    return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
+
+
+def _extend(pilot: Fit, table: CountTable) -> Fit:
+    """Carry the fit to a sample of rows over to the whole table."""
+    parameters = adapt_to_table(pilot.parameters, table)
     check_size(table, parameters.q)
-    if not model.bayesian:
+    if not parameters.model.bayesian:
         return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
     return Fit(parameters, guess_rows(table, parameters), piloted=True)

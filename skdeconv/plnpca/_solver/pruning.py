@@ -6,16 +6,18 @@ import numpy as np
 
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
-from .._model.linalg import diagonals
+from .._model.linalg import diagonals, inverse_root
 from .._model.parameters import Parameters
 from .._model.priors import theta_summary
 from .._model.rows import Rows
 from .rotation import change_frame
 
-# Shares of a factor's unit variance that the rows' means account for.
+# Shares of a factor's variance that the rows' means account for.
 _DEAD_SHARE = 0.05  # below it, a factor hardly ever revives
 _LEAST_SHARE = 0.2  # a weaker one only stands in for some columns' own noise
-_LITTLE_DOUBT = 0.05  # of the attendance term: about four standard errors from zero
+# The ELBO overcharges a factor, as it takes rows and columns as independent. Held-out counts gain
+# from one that earns about this share of the charge.
+_FAIR_CHARGE = 0.5
 
 
 def prune(
@@ -25,28 +27,31 @@ def prune(
 
     One factor always stays.
     """
-    n = table.weights.sum()
-    shares, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean) / n)
-    kept = shares > (_LEAST_SHARE if closing else _DEAD_SHARE)
-    # Where the gaps depend on the rows' sizes, even a weak factor helps to keep totals unbiased.
-    if closing and parameters.attendance.doubt > _LITTLE_DOUBT:
-        kept &= _evidence(parameters, shares, axes, n) > 0
+    axes, shares, worths = appraise_factors(table, parameters, rows)
+    kept = (shares > _LEAST_SHARE) & (worths > 0) if closing else shares > _DEAD_SHARE
     q = max(int(kept.sum()), 1)
     if q >= parameters.q:
         return parameters, rows
     return _keep(table, parameters, rows, axes[:, ::-1], q)
 
 
-def _evidence(parameters: Parameters, shares: Array, axes: Array, n: float) -> Array:
-    """About what the factor on each axis adds to the ELBO.
+def appraise_factors(
+    table: CountTable, parameters: Parameters, rows: Rows
+) -> tuple[Array, Array, Array]:
+    """The principal axes of the rows' means, weakest first, with each one's share and worth.
 
-    The rows gain from the signal in their means, and the columns pay for knowing their loadings.
+    The worth is in ELBO: the rows gain from the signal in their means, and the columns pay for
+    knowing their loadings.
     """
-    d, p = parameters.d, len(parameters.theta)
-    signal = shares / np.maximum(1 - shares, np.finfo(float).eps)
+    d, p, n = parameters.d, len(parameters.theta), table.weights.sum()
+    explained, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean))
+    left = table.weights @ np.square(inverse_root(rows.precision) @ axes).sum(axis=1)
+    signal = np.maximum(explained, 0) / left
     prior = diagonals(axes.T @ theta_summary(parameters)[1][d:, d:] @ axes) / p
-    posterior = diagonals(axes.T @ parameters.theta_covariance[:, d:, d:] @ axes)
-    return (n * (signal - np.log1p(signal)) - np.log(prior / posterior).sum(axis=0)) / 2
+    loadings = parameters.theta_covariance[:, d:, d:].reshape(p, -1)
+    posterior = loadings @ (axes[:, None] * axes).reshape(-1, len(axes))
+    gain, charge = n * (signal - np.log1p(signal)), np.log(prior / posterior).sum(axis=0)
+    return axes, signal / (1 + signal), (gain - _FAIR_CHARGE * charge) / 2
 
 
 def _keep(

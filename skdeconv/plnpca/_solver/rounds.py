@@ -1,8 +1,11 @@
-"""Maximises the ELBO in rounds: one wide pass over the table, then a short run of NLopt."""
+"""Maximises the ELBO in rounds: one wide pass over the table, then a short run of NLopt.
+
+The means move under NLopt while the variances stand still, since only the variances' cost grows
+with the square of the rank. The wide pass then moves the variances, by their fixed-point equations.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -22,7 +25,7 @@ from .whitening import Whitening
 # More gain little, as the frozen variances go stale. Without priors, those are small.
 _EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS, _EVALS_AFTER_PILOT = 5, 15, 4
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
-_SETTLING_ROUNDS = 3  # before them, the start says more than the data do
+SETTLING_ROUNDS = 2  # before them, the start says more about the factors than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
 _LEAST_TRUST = 1e-3  # a shorter step that still loses ELBO is lost in rounding
 _ONE_STANDARD_ERROR = 0.5  # in ELBO; a fit that stalls this near its optimum has converged
@@ -62,88 +65,128 @@ def maximize(
     table: CountTable,
     fit: Fit,
     stopping: StoppingRule,
-    on_round: Callable[[], object] = lambda: None,
+    interrupt: Callable[[Fit], bool] = lambda fit: False,
 ) -> Fit:
-    """Run rounds on ``fit``, in place, until it converges or its budget is spent."""
-    constant = table.total(lambda block: block.weights @ fixed_terms(block))
-    # A tall table has no room for a second copy of its rows.
-    measure = partial(measure_curvature, table, overwrite=fit.piloted)
-    curvature = measure(fit.parameters, fit.rows)
-    elbo, gain, trust = curvature.elbo + constant, 0.0, 1.0
-    prunes, closing = fit.parameters.model.alpha == "auto" and not fit.piloted, False
+    """Run rounds on ``fit``, in place, until it converges or its budget is spent.
+
+    ``interrupt`` sees the fit after each round, and may end the run.
+    """
+    ascent = _Ascent(table, fit, stopping)
     while fit.n_evals < stopping.maxeval and len(fit.elbo_path) < stopping.max_rounds:
-        tolerance = stopping.ftol_abs + stopping.ftol_rel * abs(elbo)
-        enough = _ROUND_SHARE * max(gain, tolerance)
-        parameters, rows = _climb(table, fit, curvature, stopping, enough, trust)
-        if trust == 1 or parameters.model.bayesian:  # diagonal variances may lose by a turn
-            parameters = realign(table, parameters, rows, curvature.row_roots, tolerance / 10)
-        climbed = parameters
-        del curvature  # a tall table's is large
-        closing = closing or (len(fit.elbo_path) > 0 and gain < _CLOSING_GAIN * tolerance)
-        if prunes and len(fit.elbo_path) + 1 >= _SETTLING_ROUNDS:
-            parameters, rows = prune(table, parameters, rows, closing)
-
-        curvature = measure(parameters, rows, trust)
-        reached = curvature.elbo + constant
-        comparable = parameters is climbed
-        if not reached > (elbo - tolerance if comparable else -np.inf):
-            # The surrogate is no bound, and has promised too much. Try again with shorter steps.
-            trust /= 2
-            fit.rows = solve_rows(table, fit.parameters) if fit.piloted else fit.rows
-            curvature = measure(fit.parameters, fit.rows, trust)
-            fit.elbo_path.append(elbo)
-            if trust < _LEAST_TRUST:
-                fit.converged = fit.promised_gain < _ONE_STANDARD_ERROR
-                break
-            continue
-        gain, elbo, trust = reached - elbo, reached, min(1.5 * trust, 1)
-        fit.parameters, fit.rows = parameters, rows
-        fit.elbo_path.append(elbo)
-        on_round()
-
-        pruned = not prunes or (closing and len(fit.elbo_path) >= _SETTLING_ROUNDS)
-        steady = (
-            max(fit.promised_gain, abs(gain) / (_CLOSING_GAIN if fit.piloted else 1)) <= tolerance
-        )
-        fit.converged = bool(comparable and pruned and steady)
-        if fit.converged or (pruned and gain == 0):
+        finished = ascent.run_round()
+        fit.elbo_path.append(ascent.elbo)
+        if interrupt(fit) or finished:
             break
     return fit
 
 
-def _climb(
-    table: CountTable,
-    fit: Fit,
-    curvature: Curvature,
-    stopping: StoppingRule,
-    tolerance: float,
-    trust: float,
-) -> tuple[Parameters, Rows]:
-    """Run NLopt on all the means and point estimates at once, and go ``trust`` of the way."""
-    surrogate, whitening = Surrogate(table, curvature), Whitening(table, curvature)
-    budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
-    budget = _EVALS_AFTER_PILOT if fit.piloted else budget
-    round_ends = fit.n_evals + budget
+class _Ascent:
+    """What one round hands to the next."""
 
-    def is_enough(x: Array, gradient: Array) -> bool:
-        """Asked at each new best point, so a long line search is not cut short."""
-        return bool(x.any() and (fit.n_evals >= round_ends or gradient @ gradient / 2 < tolerance))
+    def __init__(self, table: CountTable, fit: Fit, stopping: StoppingRule) -> None:
+        self._table, self._fit, self._stopping = table, fit, stopping
+        self._fixed_terms = table.total(lambda block: block.weights @ fixed_terms(block))
+        self._trust = 1.0  # the share of each proposed step that is taken
+        self._gain = np.inf  # of the last round that was kept
+        self._rank_is_open = fit.parameters.model.alpha == "auto" and not fit.piloted
+        self._closing = False
+        self.elbo = self._measure(fit.parameters, fit.rows)
 
-    def loss(x: Array) -> tuple[float, Array]:
-        fit.n_evals += 1
-        with np.errstate(all="ignore"):
-            evaluation = surrogate(*whitening.point(x))
-            return -evaluation.value, -whitening.gradient(evaluation)
+    @property
+    def _tolerance(self) -> float:
+        return self._stopping.ftol_abs + self._stopping.ftol_rel * abs(self.elbo)
 
-    best = minimize(
-        loss,
-        np.zeros(whitening.size),
-        is_converged=is_enough,
-        max_evals=int(min(4 * budget, stopping.maxeval - fit.n_evals)),
-        algorithm=stopping.algorithm,
-        memory=min(budget, _EVALS_PER_ROUND) - 1,
-    )
-    fit.promised_gain = float(best.gradient @ best.gradient) / 2
-    parameters, means = whitening.point(trust * best.x)
-    paths = surrogate(parameters, means).paths if parameters.model.timeline else curvature.rows.path
-    return parameters, curvature.rows._replace(mean=means, path=paths)
+    def run_round(self) -> bool:
+        """Return whether there is nothing more to do."""
+        climbed, rows = self._climb()
+        turned = self._turn(climbed, rows)
+        del self._curvature  # a tall table has no room for two
+        parameters, rows = self._prune(turned, rows)
+        reached = self._measure(parameters, rows)
+        # With fewer factors it is another model, whose ELBO may be lower until it has adjusted.
+        comparable = parameters is turned
+        if not reached > (self.elbo - self._tolerance if comparable else -np.inf):
+            return self._retreat()
+        self._accept(parameters, rows, reached)
+        return comparable and self._check_convergence()
+
+    def _measure(self, parameters: Parameters, rows: Rows) -> float:
+        """The wide pass. It returns the ELBO, and prepares the next climb."""
+        self._curvature: Curvature = measure_curvature(
+            self._table, parameters, rows, self._trust, overwrite=self._fit.piloted
+        )
+        return self._curvature.elbo + self._fixed_terms
+
+    def _climb(self) -> tuple[Parameters, Rows]:
+        """Run NLopt on all the means and point estimates at once."""
+        fit, curvature = self._fit, self._curvature
+        surrogate, whitening = Surrogate(self._table, curvature), Whitening(self._table, curvature)
+        budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
+        budget = _EVALS_AFTER_PILOT if fit.piloted else budget
+        round_ends = fit.n_evals + budget
+        negligible = _ROUND_SHARE * max(self._gain if fit.elbo_path else 0, self._tolerance)
+
+        def is_enough(x: Array, gradient: Array) -> bool:
+            """Asked at each new best point, so a long line search is not cut short."""
+            is_spent = fit.n_evals >= round_ends or gradient @ gradient / 2 < negligible
+            return bool(x.any() and is_spent)
+
+        def loss(x: Array) -> tuple[float, Array]:
+            fit.n_evals += 1
+            with np.errstate(all="ignore"):
+                evaluation = surrogate(*whitening.point(x))
+                return -evaluation.value, -whitening.gradient(evaluation)
+
+        best = minimize(
+            loss,
+            np.zeros(whitening.size),
+            is_converged=is_enough,
+            max_evals=int(min(4 * budget, self._stopping.maxeval - fit.n_evals)),
+            algorithm=self._stopping.algorithm,
+            memory=min(budget, _EVALS_PER_ROUND) - 1,
+        )
+        # Where the curvature is the identity, a Newton step gains half the squared gradient.
+        fit.promised_gain = float(best.gradient @ best.gradient) / 2
+        parameters, means = whitening.point(self._trust * best.x)
+        rows = curvature.rows._replace(mean=means)
+        if parameters.model.timeline:
+            rows = rows._replace(path=surrogate(parameters, means).paths)
+        return parameters, rows
+
+    def _turn(self, parameters: Parameters, rows: Rows) -> Parameters:
+        """Move along the directions that change no cell, where the climb only crawls."""
+        if self._trust < 1 and not parameters.model.bayesian:
+            return parameters  # diagonal variances may lose by a turn
+        roots = self._curvature.row_roots
+        return realign(self._table, parameters, rows, roots, self._tolerance / 10)
+
+    def _prune(self, parameters: Parameters, rows: Rows) -> tuple[Parameters, Rows]:
+        """Drop dead factors as soon as they show, and weak ones once they had their chance."""
+        if not self._rank_is_open or len(self._fit.elbo_path) + 1 < SETTLING_ROUNDS:
+            return parameters, rows
+        self._closing |= self._gain < _CLOSING_GAIN * self._tolerance
+        return prune(self._table, parameters, rows, self._closing)
+
+    def _retreat(self) -> bool:
+        """The surrogate is no bound, and has promised too much. Go back, for shorter steps."""
+        fit = self._fit
+        self._trust /= 2
+        if fit.piloted:  # its rows were overwritten
+            fit.rows = solve_rows(self._table, fit.parameters)
+        self._measure(fit.parameters, fit.rows)
+        is_stalled = self._trust < _LEAST_TRUST
+        fit.converged = is_stalled and fit.promised_gain < _ONE_STANDARD_ERROR
+        return is_stalled
+
+    def _accept(self, parameters: Parameters, rows: Rows, elbo: float) -> None:
+        self._fit.parameters, self._fit.rows = parameters, rows
+        self._gain, self.elbo = elbo - self.elbo, elbo
+        self._trust = min(1.5 * self._trust, 1)
+
+    def _check_convergence(self) -> bool:
+        fit = self._fit
+        if self._rank_is_open and not self._closing:
+            return False
+        gain = abs(self._gain) / (_CLOSING_GAIN if fit.piloted else 1)
+        fit.converged = bool(max(fit.promised_gain, gain) <= self._tolerance)
+        return fit.converged or self._gain == 0

@@ -47,6 +47,10 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
     # Too much noise at the start would get the weaker factors switched off for good.
     unexplained = (squares + 1) / (table.observed_weight + 1) - (loadings**2).sum(axis=1)
     log_dispersion = -np.log(np.clip(unexplained.mean(), *_START_NOISE))
+    # The half count in the log rates lifts a column of mostly zeros far above its mean, and
+    # flattens it. Undoing that spares the solver several rounds.
+    shortfall = _log_shortfall(table, coef, cell_coef)[:, None]
+    coef, loadings = coef + shortfall * _as_constant(table), loadings * np.exp(-shortfall / 2)
 
     theta, variances = np.hstack([coef, loadings]), 1 / (table.observed_weight + _START_PRECISION)
     return Parameters(
@@ -68,6 +72,13 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
     )
 
 
+def add_factors(fitted: Parameters, start: Parameters) -> Parameters:
+    """Keep what was fitted, and take the further factors from a start of a higher rank."""
+    k, theta, covariance = fitted.theta.shape[1], start.theta.copy(), start.theta_covariance.copy()
+    theta[:, :k], covariance[:, :k, :k] = fitted.theta, fitted.theta_covariance
+    return replace(fitted, theta=theta, theta_covariance=covariance, attendance=start.attendance)
+
+
 def adapt_to_table(parameters: Parameters, table: CountTable) -> Parameters:
     """Measure a fit to a sample against the extremes of the whole table."""
     attendance = _attendance_term(table, parameters.attendance.effect)
@@ -85,6 +96,22 @@ def _log_rates(block: Block) -> Array:
     """Smoothed log counts for a unit of effort, with zeros in the unobserved cells."""
     observed = block.effort > 0
     return np.log((block.counts + 0.5) / (block.effort + ~observed)) * observed
+
+
+def _log_shortfall(table: CountTable, coef: Array, cell_coef: Array) -> Array:
+    """The log of each column's total over that of its fitted rates, where the total is less."""
+
+    def totals(block: Block) -> tuple[Array, Array]:
+        rates = np.exp(block.design @ coef.T + np.tensordot(block.cell_design, cell_coef, 1))
+        return block.weights @ block.counts, block.weights @ (block.effort * rates)
+
+    counted, fitted = table.total(totals)
+    return np.fmin(np.log((counted + 0.5) / (fitted + 0.5)), 0)
+
+
+def _as_constant(table: CountTable) -> Array:
+    """The coefficients that come nearest to adding 1 to every row."""
+    return np.linalg.lstsq(table.design, np.ones(table.shape[0]))[0]
 
 
 def _log_typical_rate(table: CountTable, log_rates: Cells) -> float:

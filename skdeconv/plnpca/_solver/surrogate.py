@@ -65,7 +65,7 @@ class Surrogate:
                 paths = Paths(process, start.rows.path_precision[at], parameters.loadings)
                 path = followed[at] = paths.solve(frozen.path_target - paths.precision * mean)
                 mean += path
-            terms = cell_terms(block, mean, frozen.variance, parameters)
+            terms = cell_terms(block, mean, frozen.variance, parameters, first_order=True)
             value, slope = terms.value.sum(axis=1), terms.slope
             gradient = family_gradient(block, terms, parameters)
             gradient["theta"] = np.zeros_like(parameters.theta)

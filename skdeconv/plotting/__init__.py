@@ -4,16 +4,20 @@ Make one with ``from_estimator``, or from arrays and then ``plot``. Drawing need
 """
 
 from ._bulk import ProportionsDisplay, TruthDisplay
+from ._comparison import ComparisonDisplay
 from ._counts import BiplotDisplay, ImputationDisplay, TotalsDisplay
 from ._fit import ElboPathDisplay, RankCurveDisplay
+from ._spatial import SpatialDisplay
 from ._trend import TrendDisplay
 
 __all__ = [
     "BiplotDisplay",
+    "ComparisonDisplay",
     "ElboPathDisplay",
     "ImputationDisplay",
     "ProportionsDisplay",
     "RankCurveDisplay",
+    "SpatialDisplay",
     "TotalsDisplay",
     "TrendDisplay",
     "TruthDisplay",

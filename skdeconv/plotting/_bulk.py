@@ -1,7 +1,6 @@
 """Pictures of estimated cell-type proportions."""
 
 from dataclasses import dataclass
-from math import ceil, sqrt
 from typing import Self
 
 import numpy as np
@@ -11,10 +10,20 @@ from .._core.frames import row_index
 from .._core.labels import unlabelled
 from .._core.types import Array, Table
 from ..convolution import ConvolutionDeconvolver
-from ._display import COLORS, GREY, Axes, Display, label_ticks, point_styles, side_legend
+from ._display import (
+    COLORS,
+    GREY,
+    Axes,
+    Display,
+    label_ticks,
+    panels,
+    panels_size,
+    point_styles,
+    side_legend,
+    type_styles,
+)
 
 _HATCHES = ["", "///", "...", "xxx"]  # for more types than colours
-_PANEL_INCHES = 2.2
 
 
 @dataclass(eq=False)
@@ -56,9 +65,9 @@ class ProportionsDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         shares = np.asarray(self.proportions, float).T
         x, bottoms = np.arange(shares.shape[1]), shares.cumsum(axis=0) - shares
-        for j, name in enumerate(np.asarray(self.cell_types).astype(str)):
-            lap, color = divmod(j, len(COLORS))
-            style = {"color": COLORS[color], "hatch": _HATCHES[lap % len(_HATCHES)]}
+        names = np.asarray(self.cell_types).astype(str)
+        for j, (name, own) in enumerate(zip(names, type_styles(names), strict=True)):
+            style = {"color": own["color"], "hatch": _HATCHES[j // len(COLORS) % len(_HATCHES)]}
             edge = {"edgecolor": "white", "linewidth": 0.5 * (len(x) <= 50)}
             ax.bar(x, shares[j], bottom=bottoms[j], label=name, **style, **edge)
         label_ticks(ax.xaxis, x if self.samples is None else self.samples)
@@ -140,30 +149,18 @@ class TruthDisplay(Display):
         if self.panels:
             self._draw_panels(ax, names)
         else:
-            for j, style in enumerate(point_styles(len(names))):
+            for j, style in enumerate(type_styles(names)):
                 self._draw_type(ax, j, names[j], style)
             _square_up(ax)
             side_legend(ax)
         ax.set(xlabel="True proportion", ylabel=label)
 
     def _draw_panels(self, ax: Axes, names: Array) -> None:
-        # The outer axes keep only the two labels, which all panels share.
-        ax.set(frame_on=False, xticks=[], yticks=[])
-        ax.xaxis.labelpad, ax.yaxis.labelpad = 20, 30
-        (n_rows, n_columns), self.axes_ = self._grid(), []
-        for j, name in enumerate(names):
-            row, column = divmod(j, n_columns)
-            # Beside each panel is room for its neighbour's ticks, and above it for its title.
-            width, height = 1 / (n_columns - 0.3), 1 / (n_rows - 0.15)
-            corner = column * width, (n_rows - 1 - row) * height
-            panel = ax.inset_axes([*corner, 0.7 * width, 0.62 * height])
+        self.axes_ = panels(ax, len(names))
+        for j, (panel, name) in enumerate(zip(self.axes_, names, strict=True)):
             truth, estimates = self._draw_type(panel, j, name, point_styles(1)[0])
             _square_up(panel)
             panel.set_title(f"{name}\nr = {_correlation(truth, estimates):.2f}", fontsize="small")
-            panel.tick_params(labelsize="x-small")
-            panel.locator_params(nbins=3)
-            panel.spines[["top", "right"]].set_visible(False)
-            self.axes_.append(panel)
 
     def _draw_type(self, ax: Axes, j: int, name: str, style: dict[str, str]) -> tuple[Array, Array]:
         truth, estimates = np.asarray(self.truth)[:, j], np.asarray(self.estimates)[:, j]
@@ -173,14 +170,8 @@ class TruthDisplay(Display):
             ax.vlines(truth, lower, upper, color=style["color"], alpha=0.5, linewidth=1)
         return truth, estimates
 
-    def _grid(self) -> tuple[int, int]:
-        n_types = np.size(self.cell_types)
-        n_columns = n_types if n_types <= 3 else ceil(sqrt(n_types))
-        return ceil(n_types / n_columns), n_columns
-
     def _figure_size(self) -> tuple[float, float] | None:
-        n_rows, n_columns = self._grid()
-        return (n_columns * _PANEL_INCHES, n_rows * _PANEL_INCHES + 0.5) if self.panels else None
+        return panels_size(np.size(self.cell_types)) if self.panels else None
 
 
 def _square_up(ax: Axes) -> None:

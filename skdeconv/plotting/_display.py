@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from itertools import cycle
-from math import ceil
+from math import ceil, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,10 @@ from .._core.types import Array
 
 Axes = Any  # matplotlib's, which is not imported until something is drawn
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-COLORS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#555555"]
-BLUE, ORANGE, GREY = COLORS[0], COLORS[5], COLORS[7]
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart, and
+# Tol's wine. Grey is kept for guides, and for the type "unknown".
+COLORS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#882255"]
+BLUE, ORANGE, GREY = COLORS[0], COLORS[5], "#555555"
 _MARKERS = "os^DvPX*<>p"
 # In points: the font sizes of a legend, and a line or a letter as a multiple of its font size.
 _SMALLEST_FONT, _LARGEST_FONT = 6, 10
@@ -27,6 +28,7 @@ _TIGHT_LEGEND = {
     "handlelength": 1.4,
     "handletextpad": 0.4,
 }
+_PANEL_INCHES = 2.2
 _EDGE = 0.005  # of the figure, left free around an axes and all that it draws
 
 
@@ -68,6 +70,39 @@ def point_styles(n: int) -> list[dict[str, str]]:
     """A colour and a shape for each of n groups, so that neither has to do alone."""
     pairs = zip(range(n), cycle(COLORS), cycle(_MARKERS))
     return [{"color": color, "marker": marker} for _, color, marker in pairs]
+
+
+def type_styles(names: Array) -> list[dict[str, str]]:
+    """The same for cell types, of which "unknown" alone is grey."""
+    pairs = zip(names, point_styles(len(names)), strict=True)
+    return [style | {"color": GREY} if name == "unknown" else style for name, style in pairs]
+
+
+def panels(ax: Axes, n: int, height: float = 0.62) -> list[Axes]:
+    """A grid of n small axes within ``ax``, which keeps only the two labels that they share."""
+    ax.set(frame_on=False, xticks=[], yticks=[])
+    ax.xaxis.labelpad, ax.yaxis.labelpad = 20, 30
+    (n_rows, n_columns), grid = _grid(n), []
+    # Beside each panel is room for its neighbour's ticks, and above it for its title.
+    across, up = 1 / (n_columns - 0.3), 1 / (n_rows - 0.15)
+    for row, column in (divmod(j, n_columns) for j in range(n)):
+        panel = ax.inset_axes([column * across, (n_rows - 1 - row) * up, 0.7 * across, height * up])
+        panel.tick_params(labelsize="x-small")
+        panel.locator_params(nbins=3)
+        panel.spines[["top", "right"]].set_visible(False)
+        grid.append(panel)
+    return grid
+
+
+def panels_size(n: int) -> tuple[float, float]:
+    """The inches of a figure with n panels."""
+    n_rows, n_columns = _grid(n)
+    return n_columns * _PANEL_INCHES, n_rows * _PANEL_INCHES + 0.5
+
+
+def _grid(n: int) -> tuple[int, int]:
+    n_columns = n if n <= 3 else ceil(sqrt(n))
+    return ceil(n / n_columns), n_columns
 
 
 def label_ticks(axis: Any, names: ArrayLike) -> None:

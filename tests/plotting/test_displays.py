@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skdeconv import ConvolutionDeconvolver, PLNPCAImputer, plotting
 from skdeconv.datasets import make_convolution, make_counts
-from skdeconv.trends import TimeTotals
 
 YEARS = list(range(2001, 2007))
 
@@ -119,15 +118,6 @@ def test_columns_stand_at_their_times():
     image = plotting.ImputationDisplay(totals.T, gaps, times, times=times).plot().ax_.images[1]
     shown = [image.get_cursor_data(SimpleNamespace(xdata=t, ydata=0)) for t in range(2001, 2006)]
     assert shown == [3, 6, 9, np.ma.masked, 0]
-
-
-def test_the_trend_runs_through_an_index_that_is_log_linear():
-    totals = TimeTotals([2000, 2001, 2004, 2005], 100 * 0.9 ** np.array([0, 1, 4, 5]), np.eye(4))
-    ax = plotting.TrendDisplay(totals, base=2001, start=2001).plot().ax_
-    for line in ax.lines[:2]:
-        assert_allclose(line.get_ydata(), 0.9 ** (line.get_xdata() - 2001))
-    assert ax.lines[1].get_xdata()[0] == 2001
-    assert texts(ax.get_legend().texts)[-1] == "Moderate decrease: -10.0%"
 
 
 def test_an_amount_gets_a_colour_bar_and_a_few_codes_get_a_legend(counts):

@@ -7,7 +7,7 @@ other matrix, on disk or in memory, are read in turn.
 import operator
 import warnings
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, reduce
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
@@ -48,8 +48,8 @@ class Chunks:
     shape, dtype, is_sparse
     is_lazy : bool
         Whether Dask does the work.
-    index, var
-        An AnnData's ``obs_names``, and the ``var`` of the layer. Else None.
+    index, var, labels
+        An AnnData's ``obs_names``, the layer's ``var``, and its index as a list. Else None.
 
     Notes
     -----
@@ -64,10 +64,13 @@ class Chunks:
             self.index, self._obs = X.obs_names, annotations(X.obs, keys_among(obs, X.obs))
             kind, (X, self.var, self._rows, self._columns) = type(X), find_layer(X, layer)
             self._wrap = partial(_as_anndata, kind, layer, annotations(self.var, []))
+        self.labels = None if self.var is None else self.var.index.tolist()
         self._matrix = matrix = _by_rows(X)
         self.is_lazy, self.dtype = _library(matrix) == "dask", matrix.dtype
         self.is_sparse = _format(matrix) is not None
-        self.shape = matrix.shape if self.var is None else (len(self.index), self.var.shape[0])
+        self.shape: tuple[int, int] = (
+            matrix.shape if self.var is None else (len(self.index), self.var.shape[0])
+        )
         if 0 in self.shape:
             raise ValueError(f"X is empty: its shape is {self.shape}.")
         sizes = matrix.chunks[0] if self.is_lazy else _chunk_sizes(matrix, self.shape[0])
@@ -79,15 +82,22 @@ class Chunks:
 
         Results that are lists are so joined, in order. A chunk may be the user's own memory.
         """
-        if self.is_lazy:  # the user's chunks may be large, and are cut again where they lie
-            function = partial(_sum_within, function)
-        call, add = self._caller(function, per_row), self._delayed(_add)
+        numbers = self._filled()
+        if not self.is_lazy:
+            # In batches, so that a large running total is not copied for every chunk.
+            call, batches = (
+                self._caller(function, per_row),
+                np.array_split(numbers, len(numbers) // 16 + 1),
+            )
+            return reduce(_add, (reduce(_add, map(call, batch)) for batch in batches))
+        # The user's chunks may be large, and are cut again where they lie.
+        call, add = self._caller(partial(_sum_within, function), per_row), self._delayed(_add)
 
-        def tree(numbers: list[int]) -> Any:
-            half = len(numbers) // 2
-            return add(tree(numbers[:half]), tree(numbers[half:])) if half else call(numbers[0])
+        def tree(some: list[int]) -> Any:
+            half = len(some) // 2
+            return add(tree(some[:half]), tree(some[half:])) if half else call(some[0])
 
-        return self._compute(tree(self._filled()))
+        return self._compute(tree(numbers))
 
     def map(self, function: Callable[..., Any], *per_row: Any) -> list[Any]:
         """``function(chunk, *per_row)`` of each chunk."""
@@ -168,8 +178,6 @@ class Chunks:
         return _as_rows(chunk if self._columns is None else chunk[:, self._columns])
 
     def _delayed(self, value: Any) -> Any:
-        if not self.is_lazy:
-            return value
         import dask
 
         return dask.delayed(value, traverse=False)
@@ -231,8 +239,8 @@ def _chunk_sizes(matrix: Any, n_rows: int) -> Array:
 
 
 def _as_rows(chunk: Any) -> Any:
-    if np.ma.isMaskedArray(chunk):
-        return chunk.astype(float).filled(np.nan)
+    if isinstance(chunk, np.ma.MaskedArray):
+        return np.ma.filled(chunk.astype(float), np.nan)
     return chunk.tocsr() if sparse.issparse(chunk) else np.asarray(chunk)
 
 

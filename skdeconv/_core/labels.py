@@ -67,10 +67,10 @@ class LabelIndex:
             self._equal.setdefault(label, position)
         self._spelt: dict[Any, dict[str, int]] = {}
 
-    def find(self, labels: Iterable[Any]) -> Array:
+    def find(self, labels: Iterable[Any], n_spellings: int | None = None) -> Array:
         wanted = label_array(labels)
         found = np.array([self._equal.get(label, ABSENT) for label in wanted], int)
-        for spell in self.spellings:
+        for spell in self.spellings[:n_spellings]:
             if (left := found == ABSENT).any():
                 positions = self._positions(spell)
                 found[left] = [positions.get(spell(label), ABSENT) for label in wanted[left]]

@@ -8,14 +8,14 @@ from scipy.sparse import csr_array
 from sklearn.utils import check_random_state
 
 from .._core.frames import to_dense
-from .._core.labels import labelled
+from .._core.labels import labelled, match_labels
 from .._core.messages import listing
 from .._core.types import Array, Table
 from .._core.validation import POSITIVE, POSITIVE_INTEGER, validated
-from ._inputs.choices import UNKNOWN, Types, find_types
+from ._inputs.cells import row_totals
+from ._inputs.choices import UNKNOWN, Types
 from ._inputs.expression import Expression
 from ._inputs.genes import merge_repeats
-from ._inputs.rows import row_totals
 
 # The mixtures that ``score`` makes: enough for a steady figure, and of a small biopsy's size.
 _SCORING_SAMPLES, _SCORING_CELLS = 30, 500
@@ -38,11 +38,12 @@ def make_pseudobulk(
     Parameters
     ----------
     X : array, sparse matrix, DataFrame or AnnData of shape (n_rows, n_genes)
-        The cells.
+        The cells, which may lie in a file or in Dask.
     y : array-like of shape (n_rows,) or str
         Their types, or the column of an AnnData's ``obs`` that holds them.
-    groups : array-like of shape (n_rows,) or str, optional
-        Their donors. Each sample then comes from one donor, and the donors take turns.
+    groups : array-like, str or list of str, optional
+        Their donors, in one column or several. Each sample then comes from one donor, and the
+        donors take turns.
     n_samples : int, default=50
         The number of mixtures.
     n_cells : int, default=500
@@ -86,15 +87,15 @@ def scoring_mixtures(
 ) -> tuple[Array, Array]:
     """Pseudobulk of labelled rows, and its cell or RNA fractions of the reported types."""
     labels, codes = table.labels(y, "y")
-    positions = find_types(labels, known.fitted)
+    positions = match_labels(labels, known.fitted)
     if (positions < 0).any() and known.fitted[-1] != UNKNOWN:
         raise ValueError(
             f"y has cell types that fit did not see: {listing(labels[positions < 0])}. In a "
             "search, use stratified folds such as StratifiedKFold or StratifiedGroupKFold."
         )
-    types = positions[codes]  # where -1 is the last type, the unknown one
+    types = positions.clip(-1)[codes]  # where -1 is the last type, the unknown one
     weights = _draw_cells(codes, 0 * codes, _SCORING_SAMPLES, _SCORING_CELLS, 1.0, seed)
-    totals = row_totals(table) if count_rna else None
+    totals = row_totals(table)[0] if count_rna else None
     shares = _share_by_type(
         weights if totals is None else weights * totals, types, len(known.fitted)
     )
@@ -117,11 +118,14 @@ def _draw_cells(
 
 
 def _mix(table: Expression, weights: csr_array) -> Array:
-    bulk = np.zeros((weights.shape[0], table.n_columns))
-    for rows, block in table.blocks(np.unique(weights.indices)):
-        table.refuse_infinity(rows, block)
-        bulk += to_dense(weights[:, rows] @ block)
+    (bulk,) = table.chunks.sum(_mix_chunk, weights.T.tocsr())
+    if not np.isfinite(bulk).all():
+        row_totals(table)  # which names any infinity
     return bulk
+
+
+def _mix_chunk(chunk: Any, weights: csr_array) -> tuple[Array]:
+    return (to_dense(weights.T.tocsr() @ chunk),)
 
 
 def _share_by_type(weights: csr_array, types: Array, n_types: int) -> Array:

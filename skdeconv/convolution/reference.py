@@ -7,9 +7,10 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from .._core.types import Array, Table
-from ._inputs.given import atlas_of_profiles
-from ._inputs.storage import load_atlas, save_atlas
+from ._inputs.given import read_given
+from ._learn.given import atlas_of_given
 from ._model.atlas import Atlas
+from ._storage import load_atlas, save_atlas
 
 
 class Reference:
@@ -48,7 +49,7 @@ class Reference:
         *,
         cell_sizes: Any = None,
     ) -> None:
-        self._atlas = atlas_of_profiles(means, covariances, cell_types, genes, cell_sizes)
+        self._atlas = atlas_of_given(read_given(means, covariances, cell_types, genes, cell_sizes))
 
     @classmethod
     def _wrap(cls, atlas: Atlas) -> Self:
@@ -62,7 +63,8 @@ class Reference:
         Parameters
         ----------
         path : str or path-like
-            Used as it is. An existing file is replaced only once the new one is complete.
+            Used as it is. An existing file is replaced only once the new one is complete, and
+            keeps its permissions.
 
         Examples
         --------
@@ -89,7 +91,7 @@ class Reference:
         Raises
         ------
         ValueError
-            If the file is truncated, is not a reference, or comes from a newer release.
+            If the file is damaged, is not a reference, or comes from a newer release.
         """
         return cls._wrap(load_atlas(Path(path)))
 

@@ -1,19 +1,19 @@
-"""A user's expression table and its rows' labels, read a part at a time."""
+"""A user's expression table, in memory or beyond it, and its rows' labels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import issparse
 
-from ..._core.frames import TableReader, obs_column, refuse_other_order, row_index
+from ..._core.annotated import annotations, is_anndata, keys_among, obs_column
+from ..._core.chunks import Chunks, is_chunked
+from ..._core.frames import TableReader, refuse_other_order, row_index
 from ..._core.labels import is_blank, label_array
 from ..._core.messages import listing
 from ..._core.types import Array, Table
 
-_BLOCK_VALUES = 2_000_000
-# Each block of a CSC matrix costs a pass over all of it.
-_MOST_BLOCKS = 32
 _ADVICE = (
     "Every column must be a gene: drop sample names, and transpose a table with genes in rows."
 )
@@ -22,13 +22,21 @@ _ADVICE = (
 class Expression:
     """A numeric table of rows by genes, with whatever names it came with.
 
-    ``values`` is an array, or a CSR or CSC matrix. It may be the caller's own, and is only read.
+    ``genes`` names the columns, or is the column of an AnnData's ``var`` that does.
     """
 
     def __init__(self, X: Table, layer: str | None = None, genes: Any = None) -> None:
-        self.reader = TableReader(X, layer=layer, advice=_ADVICE)
-        self.values, self.index = self.reader.numbers(), self.reader.index
-        self.n_rows, self.n_columns = self.values.shape
+        self.source, self.layer = X, layer
+        self.reader: Chunks | TableReader = (
+            Chunks(X, layer)
+            if is_chunked(X, layer)
+            else TableReader(X, layer=layer, advice=_ADVICE)
+        )
+        self.index, (self.n_rows, self.n_columns) = self.reader.index, self.reader.shape
+        if isinstance(self.reader, TableReader):
+            self.values = self.reader.numbers()
+        if isinstance(genes, str):
+            genes = self._var_column(genes)
         names = self.reader.labels if genes is None else genes
         self.genes = None if names is None else label_array(names)
         if self.genes is not None and len(self.genes) != self.n_columns:
@@ -36,18 +44,41 @@ class Expression:
                 f"genes has {len(self.genes)} names, but X has {self.n_columns} columns."
             )
 
+    @cached_property
+    def values(self) -> Any:
+        """An array, or a CSR or CSC matrix, which may be the caller's own and is only read.
+
+        A table beyond memory is refused.
+        """
+        return TableReader(self.source, layer=self.layer).numbers()
+
+    @cached_property
+    def chunks(self) -> Chunks:
+        return self.reader if isinstance(self.reader, Chunks) else Chunks(self.values)
+
+    def map_parts(self, function: Callable[["Expression"], Any]) -> list[Any]:
+        """``function`` of consecutive parts that are in memory: of the whole, if that is."""
+        if isinstance(self.reader, TableReader):
+            return [function(self)]
+        names = np.arange(self.n_rows) if self.index is None else self.index
+        return self.chunks.map(partial(_on_part, function, self.genes), names)
+
+    def genes_in(self, var_column: str | None) -> Array | None:
+        """The genes' names in a column of an AnnData's ``var``, or else those of the table."""
+        has_it = self.reader.var is not None and keys_among([var_column], self.reader.var)
+        return self._var_column(var_column) if has_it else self.genes
+
+    def _var_column(self, key: Any) -> Array:
+        if self.reader.var is None:
+            raise ValueError(
+                f"genes={key!r} names a column of var, but X is not an AnnData. Pass the names."
+            )
+        names = label_array(annotations(self.reader.var, [key], "genes", "X.var").iloc[:, 0])
+        # Genes without a name there keep their own, or they would all be summed as one.
+        return np.where(list(map(is_blank, names)), label_array(self.reader.var.index), names)
+
     def name_rows(self, positions: Array | list[int]) -> str:
         return listing(positions if self.index is None else self.index[positions])
-
-    def blocks(self, rows: Array, merge: csr_array | None = None) -> Iterator[tuple[Array, Any]]:
-        """Yield some of ``rows`` and a private float copy of them, whose columns ``merge`` sums."""
-        n_blocks = np.clip(self.values.size // _BLOCK_VALUES, 1, _MOST_BLOCKS)
-        size = -(-self.n_rows // n_blocks)
-        for first in range(0, len(rows), size):
-            some = rows[first : first + size]
-            block = self.values[some].astype(float, copy=False)
-            block = csr_array(block) if issparse(block) else block
-            yield some, block if merge is None else block @ merge.T
 
     def refuse_infinity(self, rows: Array, block: Any, columns: Array | None = None) -> None:
         """``block`` holds ``rows`` of some ``columns``, or of all."""
@@ -62,7 +93,7 @@ class Expression:
 
     def labels(self, labels: Any, name: str) -> tuple[Array, Array]:
         """The distinct labels of the rows in sorted order, and each row's position among them."""
-        labels = obs_column(self.reader.source, labels, name)
+        labels = obs_column(self.source, labels, name)
         # As objects, so that a NaN in a list of strings does not become the label "nan".
         values = np.asarray(labels, object)
         if values.ndim == 0 or values.size != len(values):
@@ -85,8 +116,28 @@ class Expression:
         return type_names(position), np.array([position[label] for label in row_labels])
 
     def donors(self, groups: Any) -> Array:
-        """Each row's donor, as a code from zero."""
-        return np.zeros(self.n_rows, int) if groups is None else self.labels(groups, "groups")[1]
+        """A code from zero for each row's group, or for its combination of several columns."""
+        codes = np.zeros(self.n_rows, int)
+        for column in [] if groups is None else self._group_columns(groups):
+            levels, own = self.labels(column, "groups")
+            codes = np.unique(codes * len(levels) + own, return_inverse=True)[1]
+        return codes
+
+    def _group_columns(self, groups: Any) -> list[Any]:
+        if isinstance(groups, list | tuple) and 0 < len(groups) != self.n_rows:
+            are_keys = is_anndata(self.source) and len(groups) <= len(self.source.obs.columns)
+            if all(are_keys if isinstance(one, str) else np.ndim(one) == 1 for one in groups):
+                return list(groups)
+        if isinstance(groups, str) or (values := np.asarray(groups, object)).ndim != 2:
+            return [groups]
+        refuse_other_order(row_index(groups), self.index, "groups")
+        return list(values.T)
+
+
+def _on_part(function: Callable[[Expression], Any], genes: Any, chunk: Any, names: Any) -> Any:
+    part = Expression(chunk, genes=genes)
+    part.index = names
+    return function(part)
 
 
 def type_names(names: Any) -> Array:

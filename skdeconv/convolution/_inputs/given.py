@@ -1,6 +1,6 @@
-"""Makes an atlas of the means, and perhaps the covariances, that a user already has."""
+"""Reads the means, and perhaps the covariances, that a user already has."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
@@ -11,24 +11,30 @@ from ..._core.frames import TableReader
 from ..._core.labels import label_array
 from ..._core.messages import listing
 from ..._core.types import Array, Table
-from .._learn.moments import profiles_of_means
-from .._model.atlas import Atlas, Profiles, Sizes
 from .._model.covariance import Covariances, Diagonal, Full, require_room_for_full
 from .choices import read_sizes
 from .expression import type_names
 from .genes import merge_repeats
-from .logged_reference import refuse_logged_counts, refuse_transformed
+from .logged_reference import check_rows
 
-# Covariances do not say how many rows their means came from. Markers are chosen as if this many.
-_ASSUMED_ROWS = 100
 # On the scale of correlations: what rounding may do to symmetry and to the least eigenvalue.
 _ROUNDING = 1e-5
 _ADVICE = "Every column must be a gene: transpose a signature matrix that has genes in rows."
 
 
-def atlas_of_profiles(
+class Given(NamedTuple):
+    """A user's profiles, checked, on distinct genes."""
+
+    cell_types: Array
+    genes: Array | None
+    means: Array
+    covariances: Covariances | None
+    sizes: Array
+
+
+def read_given(
     means: Table, covariances: Any, cell_types: Any, genes: Any, cell_sizes: Any
-) -> Atlas:
+) -> Given:
     """The arguments are those of ``Reference``."""
     reader = TableReader(means, name="means", advice=_ADVICE)
     if is_pandas_dataframe(means) and covariances is None and genes is None:
@@ -59,18 +65,12 @@ def atlas_of_profiles(
     if covariances is None:
         if (silent := ~values.any(axis=1)).any():
             raise ValueError(f"The means of cell type {listing(types[silent])} are all zero.")
-        refuse_logged_counts(values)
-        refuse_transformed(values, None)
-        profiles = profiles_of_means(values)
-        matrices: Covariances = Diagonal(profiles.variances)
+        check_rows(values, values.max(), values, None)
     else:
         _refuse_other_labels(reader, covariances)
-        matrices = _read_covariances(covariances, types, n_genes, merge)
-        variances, no_errors = matrices.variances, np.zeros_like(values)
-        profiles = Profiles(values, variances, no_errors, variances / _ASSUMED_ROWS)
-    totals = np.ones(n_types) if cell_sizes is None else read_sizes(cell_sizes, types)
-    sizes = Sizes(totals, np.zeros(n_types), np.zeros(n_types))
-    return Atlas(types, names, profiles, sizes, np.arange(values.shape[1]), matrices, None)
+        covariances = _read_covariances(covariances, types, n_genes, merge)
+    sizes = np.ones(n_types) if cell_sizes is None else read_sizes(cell_sizes, types)
+    return Given(types, names, values, covariances, sizes)
 
 
 def _names(names: Any, size: int, axis: str) -> Array | None:

@@ -1,24 +1,43 @@
 """Pairs the columns of bulk samples with the genes that were fitted, or says why it cannot."""
 
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
 import numpy as np
 
-from ..._core.labels import label_array
+from ..._core.labels import AMBIGUOUS, label_array
 from ..._core.messages import listing, names_mismatch, warn
 from ..._core.types import Array
 from .expression import Expression
-from .genes import AMBIGUOUS, GeneIndex, are_names, naming_scheme
+from .genes import GeneIndex, are_names, naming_scheme, read_pairs
 
 
 class Pairing:
-    """The columns seen in fit, and the distinct ``genes`` that they were summed to."""
+    """The columns seen in fit, and the distinct ``genes`` that they were summed to.
 
-    def __init__(self, columns: Array | None, n_columns: int, genes: Array | None) -> None:
+    ``aliases`` and ``lengths`` are the deconvolver's mappings. ``var_column`` is the column of an
+    AnnData's ``var`` that named the genes in fit, and does so again where a table has it.
+    """
+
+    def __init__(
+        self,
+        columns: Array | None,
+        n_columns: int,
+        genes: Array | None,
+        aliases: Any = None,
+        lengths: Any = None,
+        var_column: Any = None,
+    ) -> None:
         self.columns, self.n_columns = columns, n_columns
-        self.index = None if genes is None else GeneIndex(genes)
+        self.var_column = var_column if isinstance(var_column, str) else None
+        self.aliases = read_pairs(aliases)
+        self.index = None if genes is None else GeneIndex(genes, self.aliases)
+        self.lengths = None if lengths is None else _read_lengths(lengths)
 
     def targets(self, table: Expression, by_name: bool) -> Array:
         """Each column's position among the genes, or a negative number if it is none of them."""
-        index, names = self.index, table.genes
+        index, names = self.index, table.genes_in(self.var_column)
         has_names = are_names(self.columns) or are_names(names)
         if by_name and has_names and index is not None and names is not None:
             targets = index.find(names)
@@ -28,19 +47,57 @@ class Pairing:
                     "match the reference only if letter case is ignored, and then not one to one."
                 )
             return targets
-        self._check_positions(table)
+        self._check_positions(table, names)
         if index is None or self.columns is None:
             return np.arange(self.n_columns)
         return index.find(self.columns)
 
+    def divisors(self, table: Expression, targets: Array) -> Array | None:
+        """Each column's gene length, or NaN if none is known. None if no lengths were given."""
+        if self.lengths is None:
+            return None
+        names, lengths = self.lengths
+        columns = next(
+            own
+            for own in (table.genes, self.columns, np.arange(table.n_columns))
+            if own is not None
+        )
+        used, divisors = np.flatnonzero(targets >= 0), np.full(table.n_columns, np.nan)
+        # By the column's own name, then by its gene's in the reference, then by an alias.
+        known = columns[used] if self.index is None else self.index.genes[targets[used]]
+        for index, wanted in (
+            (self._by_name, columns[used]),
+            (self._by_name, known),
+            (self._by_alias, columns[used]),
+        ):
+            left = np.isnan(divisors[used])
+            found = index.find(wanted[left])
+            divisors[used[left][found >= 0]] = lengths[found[found >= 0]]
+        if 2 * len(lost := used[np.isnan(divisors[used])]) > len(used):
+            raise ValueError(
+                f"gene_lengths lacks {len(lost)} of the {len(used)} genes that X shares with the "
+                f"reference: {listing(columns[lost])}. It has {listing(names)}. Pass gene_aliases "
+                "if those are other names for them."
+            )
+        return divisors
+
+    @cached_property
+    def _by_name(self) -> GeneIndex:
+        assert self.lengths is not None
+        return GeneIndex(self.lengths[0])
+
+    @cached_property
+    def _by_alias(self) -> GeneIndex:
+        return GeneIndex(self._by_name.genes, self.aliases)
+
     def knows_any(self, names: Array) -> bool:
         return self.index is not None and bool((self.index.find(names) >= 0).any())
 
-    def _check_positions(self, table: Expression) -> None:
+    def _check_positions(self, table: Expression, names: Array | None) -> None:
         """Check that a table's columns can be taken for those seen in fit, one for one."""
         genes, n_columns = self.columns, self.n_columns
-        if genes is not None and table.genes is not None and not np.array_equal(genes, table.genes):
-            mismatch = names_mismatch(list(map(str, genes)), list(map(str, table.genes)))
+        if genes is not None and names is not None and not np.array_equal(genes, names):
+            mismatch = names_mismatch(list(map(str, genes)), list(map(str, names)))
             raise ValueError(f"{mismatch}Set align_genes=True to match genes by name.")
         if table.n_columns != n_columns:
             hint = "Genes are matched by name only with align_genes, and names in both tables."
@@ -50,7 +107,7 @@ class Pairing:
                 f"X has {table.n_columns} features, but ConvolutionDeconvolver is expecting "
                 f"{n_columns} features as input. {hint}"
             )
-        ours, theirs = are_names(genes), are_names(table.genes)
+        ours, theirs = are_names(genes), are_names(names)
         if theirs and not ours:
             warn(
                 "X has feature names, but the reference has none, so genes are paired by position. "
@@ -61,6 +118,17 @@ class Pairing:
                 "X does not have valid feature names, but the reference has, so genes are paired "
                 "by position. Pass a DataFrame or an AnnData to match them by name."
             )
+
+
+def _read_lengths(mapping: Any) -> tuple[Array, Array]:
+    pairs = read_pairs(mapping)
+    names = label_array(name for name, _ in pairs)
+    is_wrong = [
+        not (isinstance(length, Real) and 0 < float(length) < np.inf) for _, length in pairs
+    ]
+    if any(is_wrong):
+        raise ValueError(f"gene_lengths is not a positive number for {listing(names[is_wrong])}.")
+    return names, np.array([length for _, length in pairs], float)
 
 
 def overlap_message(
@@ -78,5 +146,9 @@ def overlap_message(
     if rows is not None and (GeneIndex(genes).find(label_array(rows)) >= 0).sum() >= needed:
         return f"{message} Its row names do match, so it has genes in rows: transpose it (X.T)."
     if (our_scheme := naming_scheme(genes)) != (their_scheme := naming_scheme(theirs)):
-        return f"{message} The reference has {our_scheme} and X has {their_scheme}: convert one."
+        return (
+            f"{message} The reference has {our_scheme} and X has {their_scheme}: pass a mapping "
+            "between them as gene_aliases. For human Ensembl ids and symbols, that is "
+            "skdeconv.datasets.fetch_human_genes().aliases."
+        )
     return message

@@ -12,6 +12,8 @@ from .._model.atlas import Profiles, Sizes
 _PRIOR_DEGREES = 4
 # A gene never seen in a type might have shown up to about two counts.
 _UNSEEN_COUNTS = 2
+# A type with this many rows keeps its means as they are.
+_AMPLE_ROWS = 100
 # The coefficient of variation assumed where no type has two rows. The fitted noise rescales it.
 _ASSUMED_VARIATION = 0.1
 # The mean-variance trend has up to this many bins, of at least so many values.
@@ -49,8 +51,25 @@ def profiles_of_means(means: Array) -> Profiles:
     return _profiles(means, (_ASSUMED_VARIATION * means) ** 2, 1, 0, 1)
 
 
+def lean_on_others(profiles: Profiles, counts: Array) -> Profiles:
+    """Move the means of a type with few rows toward the other types', as far as they are in doubt.
+
+    Its markers would otherwise be genes that its few rows overstate, and its share too low. Only
+    the error beyond that of the best-measured type counts, as an even error favours no type.
+    """
+    means = profiles.means
+    excess = np.maximum(1 / counts - 1 / min(counts.max(), _AMPLE_ROWS), 0)
+    errors = profiles.variances * excess[:, None]
+    totals = np.abs(means[:, np.isfinite(means).all(axis=0)]).sum(axis=1, keepdims=True)
+    shares = means / totals
+    gaps = (shares.sum(axis=0) - shares) / (len(means) - 1) * totals - means
+    return profiles._replace(
+        means=means + np.nan_to_num(gaps * errors / (errors + gaps**2 + 1e-300))
+    )
+
+
 def _profiles(means: Array, variances: Array, n_rows: Any, between: Any, n_donors: Any) -> Profiles:
-    unseen = (_UNSEEN_COUNTS * _size_of_a_count(means, variances) / n_rows) ** 2
+    unseen = (_UNSEEN_COUNTS * size_of_a_count(means, variances) / n_rows) ** 2
     sampling, of_donors = variances / n_rows, between / n_donors
     # A type's own unseen counts serve only to choose markers. In the likelihood they would be noise
     # on every other type's markers, which a fit avoids by shrinking a type that has few rows.
@@ -146,7 +165,7 @@ def _moderate_variances(means: Array, variances: Array, n_rows: Array) -> Array:
     return (degrees * variances + _PRIOR_DEGREES * trend * levels) / (degrees + _PRIOR_DEGREES)
 
 
-def _size_of_a_count(means: Array, variances: Array) -> float:
+def size_of_a_count(means: Array, variances: Array) -> float:
     """For counts in any units, it is the variance over the mean where that is least inflated."""
     levels = np.abs(means)
     expressed = levels > 0

@@ -1,5 +1,7 @@
 """Estimates the types' covariances, with structure and shrinkage chosen on held-out rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..._core.types import Array
@@ -7,7 +9,7 @@ from .._model.covariance import Covariances, Diagonal, Full, LowRank
 
 _RANKS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
 _SHRINKAGES = (1.0, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.003)
-_LEAST_ROWS = 10
+LEAST_ROWS = 10  # that can show a correlation
 _LEAST_SPECIFIC = 0.003
 # A richer structure must gain this much log-likelihood a gene, about a tenth of the variance.
 # The weak correlations between single cells say little about those between samples.
@@ -18,7 +20,7 @@ _PRIOR_ROWS = 4
 
 
 def learn_covariances(
-    types: list[tuple[Array, Array]], means: Array, variances: Array, structure: str
+    types: Iterable[tuple[Array, Array]], means: Array, variances: Array, structure: str
 ) -> Covariances:
     """Covariances of a structure, or of the one that "auto" finds, from each type's rows.
 
@@ -90,7 +92,7 @@ def _held_out_scores(rows: Array) -> tuple[Array, Array]:
     """Mean log-likelihood a gene of every third row, by rank and by shrinkage."""
     by_rank, by_shrinkage = np.zeros(len(_RANKS)), np.zeros(len(_SHRINKAGES))
     rows = rows[:, rows.any(axis=0)]
-    if len(rows) < _LEAST_ROWS or not rows.size:
+    if len(rows) < LEAST_ROWS or not rows.size:
         return by_rank, by_shrinkage
     held_out = np.arange(len(rows)) % 3 == 1
     centre = rows[~held_out].mean(axis=0)

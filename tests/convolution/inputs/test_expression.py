@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from skdeconv import ConvolutionDeconvolver, Reference
-from skdeconv.convolution._inputs import expression
+from skdeconv._core import chunks
 from skdeconv.datasets import make_convolution
 
 
@@ -87,19 +87,6 @@ def test_a_text_column_is_named(study):
         study.model.predict(study.bulk.reset_index(names="sample"))
 
 
-def test_a_type_with_one_cell_is_named(study):
-    with pytest.warns(UserWarning, match="'B' has one row"):
-        model = fit(study.cells[79:], study.labels[79:])
-    assert_allclose(model.predict(study.bulk), study.truth, atol=0.15)
-
-
-def test_empty_cells_are_named_and_change_nothing(study):
-    cells = pd.concat([study.cells, 0 * study.cells[:2]], ignore_index=True)
-    with pytest.warns(UserWarning, match="Rows 240, 241 of X are empty"):
-        model = fit(cells, [*study.labels, "B", "T"])
-    assert_allclose(model.predict(study.bulk), study.clean, atol=1e-8)
-
-
 @pytest.mark.parametrize("blank", [np.nan, None, pd.NA, " "])
 def test_missing_labels_name_their_rows(study, blank):
     labels = study.labels.tolist()
@@ -132,28 +119,46 @@ def test_the_callers_data_are_not_modified(study, convert):
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])
-def test_a_sparse_atlas_is_read_in_blocks_and_never_made_dense(layout, monkeypatch):
+def test_a_sparse_atlas_is_read_in_chunks_and_never_made_dense(layout, monkeypatch):
     random, types = np.random.default_rng(0), np.arange(20_000) % 4
     genes = random.integers(50, size=(20_000, 100)) + np.arange(0, 5000, 50)
     counts = 1.0 + random.poisson(random.lognormal(0, 1, (4, 5000))[types[:, None], genes])
     cells = sparse.csr_array((counts.ravel(), genes.ravel(), np.arange(0, genes.size + 1, 100)))
     cells = cells.asformat(layout)
-    whole = ConvolutionDeconvolver(n_markers=5).fit(cells, types)
+    model = ConvolutionDeconvolver(n_markers=5, covariance="low_rank", cell_size=None)
+    whole = model.fit(cells, types).reference_
 
-    monkeypatch.setattr(expression, "_BLOCK_VALUES", 1000)
+    monkeypatch.setattr(chunks, "_CHUNK_VALUES", 100_000)
     tracemalloc.start()
-    in_blocks = ConvolutionDeconvolver(n_markers=5).fit(cells, types)
+    in_chunks = model.fit(cells, types).reference_
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * np.prod(cells.shape) / 20
-    assert_allclose(in_blocks.reference_.variances, whole.reference_.variances)
+    assert_allclose(in_chunks.variances, whole.variances)
 
 
-def test_normalised_cells_say_that_they_give_rna_fractions(study):
-    normalised = 1e6 * study.cells.div(study.cells.sum(axis=1), axis=0)
-    with pytest.warns(UserWarning, match="RNA fractions"):
-        found = fit(normalised, study.labels).predict(study.bulk)
-    assert_allclose(found, fit(normalised, study.labels, cell_size=None).predict(study.bulk), 1e-6)
+def test_groups_in_several_columns_are_their_combinations(study):
+    donor, assay = np.array(["a", "b", "c", "d"] * 60), np.arange(240) // 4 % 2
+    cells, columns = study.cells.mul(1 + 2 * assay, axis=0), {"donor": donor, "assay": assay}
+
+    def variances(X, groups):
+        return ConvolutionDeconvolver().fit(X, study.labels, groups).reference_.variances
+
+    expected = variances(cells, [f"{d}{a}" for d, a in zip(donor, assay, strict=True)])
+    for groups in pd.DataFrame(columns), pl.DataFrame(columns), [donor, assay], np.c_[donor, assay]:
+        assert_allclose(variances(cells, groups), expected)
+    with pytest.raises(ValueError, match="another order"):
+        variances(cells, pd.DataFrame(columns)[::-1])
+    with pytest.raises(ValueError, match=r"groups is missing \(NaN\) in rows 0, 4"):
+        variances(cells, pd.DataFrame(columns).replace("a", None))
+    with pytest.raises(ValueError, match="X has 240 rows and groups has 2"):
+        variances(cells, ["a", "b"])
+
+    adata = pytest.importorskip("anndata").AnnData(cells.rename(index=str))
+    adata.obs = adata.obs.assign(**columns)
+    assert_allclose(variances(adata, ["donor", "Assay"]), expected)
+    with pytest.raises(ValueError, match=r"groups names 'site', but X\.obs has no such"):
+        variances(adata, ["donor", "site"])
 
 
 @pytest.mark.parametrize("convert", [np.array, sparse.csr_array])

@@ -1,5 +1,8 @@
 import json
+import os
 import pickle
+import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skdeconv import (
-    ConvolutionDeconvolver,
-    Reference,
-)
+from skdeconv import ConvolutionDeconvolver, Reference
 from skdeconv.datasets import make_convolution
 
 VERSION_1 = Path(__file__).with_name("reference_v1.npz")
@@ -64,6 +64,52 @@ def test_a_truncated_or_corrupted_file_is_named(tmp_path):
             Reference.load(path)
 
 
+def test_no_flipped_bit_in_the_directory_loses_anything_in_silence(tmp_path):
+    whole, path = VERSION_1.read_bytes(), tmp_path / "flipped.npz"
+    expected = pickle.dumps(Reference.load(VERSION_1))
+    # From the entry before the calibration's, which a reference can also do without.
+    start = whole.rindex(b"PK\x01\x02", 0, whole.rindex(b"covariances.npy"))
+    for at in [*range(start, start + 150), *range(len(whole) - 22, len(whole))]:
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with suppress(ValueError):
+            assert pickle.dumps(Reference.load(path)) == expected
+
+
+@pytest.mark.parametrize("name", ["means", "markers", "loadings"])
+def test_a_wrong_shape_is_refused_before_it_is_unpacked(tmp_path, name):
+    with np.load(VERSION_1) as archive:
+        arrays = dict(archive)
+    arrays[name] = np.zeros((*arrays[name].shape[:-1], 300_000), arrays[name].dtype)
+    np.savez_compressed(tmp_path / "large.npz", **arrays)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="has shape"):
+        Reference.load(tmp_path / "large.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < arrays[name].nbytes / 4
+
+
+def test_genes_that_a_type_never_had_a_value_for_are_stored(study, tmp_path):
+    cells = study.cells.astype(float)
+    cells.iloc[:80, :10] = np.nan
+    model = ConvolutionDeconvolver().fit(cells, study.labels)
+    model.reference_.save(tmp_path / "gaps.npz")
+    again = ConvolutionDeconvolver(Reference.load(tmp_path / "gaps.npz")).fit()
+    assert_array_equal(again.predict(study.bulk), model.predict(study.bulk))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes and links")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_permissions_and_its_links(tmp_path, mode):
+    path, link = tmp_path / "reference.npz", tmp_path / "latest.npz"
+    path.touch()
+    path.chmod(mode)
+    link.symlink_to(path)
+    Reference.load(VERSION_1).save(link)
+    assert (path.stat().st_mode & 0o777, link.is_symlink()) == (mode, True)
+    assert Reference.load(path).structure == "low_rank"
+
+
 def test_a_foreign_file_is_named_and_never_unpickled(tmp_path):
     (tmp_path / "pickle").write_bytes(pickle.dumps([1]))
     np.save(tmp_path / "array.npy", np.eye(2))
@@ -77,9 +123,25 @@ def test_a_foreign_file_is_named_and_never_unpickled(tmp_path):
 def test_a_newer_or_inconsistent_file_is_named(tmp_path):
     with np.load(VERSION_1) as archive:
         arrays = dict(archive)
-    header = json.loads(arrays["header"].item()) | {"version": 2}
+
+    def header(**changes):
+        return {
+            "header": np.array(json.dumps(json.loads(arrays["header"].item()) | changes).encode())
+        }
+
     for change, message in [
-        ({"header": np.array(json.dumps(header).encode())}, "version 2.*upgrade"),
+        (header(version=3), "version 3.*upgrade"),
+        (header(structure="banded"), "structure 'banded' is unknown"),
+        (header(cell_types=["B", "B", "T"]), "cell_types are not"),
+        (header(n_markers="many"), "n_markers is not"),
+        (header(genes=7), "damaged"),
+        ({"means": np.nan * arrays["means"]}, "means is not finite"),
+        ({"mean_errors": np.inf + arrays["means"]}, "mean_errors is not finite"),
+        ({"covariances": -arrays["covariances"]}, "covariances is not positive"),
+        ({"cell_sizes": 0 * arrays["cell_sizes"]}, "cell_sizes is not positive"),
+        ({"owners": arrays["owners"] + 3}, "owners are not"),
+        ({"markers": arrays["markers"] + 0.5}, "markers has the dtype"),
+        ({"extra": np.ones(3)}, "extra has shape"),
         ({"variances": arrays["variances"][:2]}, "variances has shape"),
         ({"markers": arrays["markers"] + 30}, "markers are not"),
     ]:

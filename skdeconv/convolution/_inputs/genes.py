@@ -1,8 +1,8 @@
 """Matches genes by name, by the parts of a label such as "ENSG00000010610|CD4", or by alias."""
 
 import re
-from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ _ENSEMBL = re.compile(r"(ENS[A-Z]*\d{6,})(?:\.\d+)?", re.IGNORECASE)
 
 def _key(name: Any) -> str:
     """A name without stray spaces or an Ensembl version. Its case counts: flies have dl and Dl."""
-    is_whole = isinstance(name, float | np.floating) and float(name).is_integer()
+    is_whole = (
+        type(name) is not str and isinstance(name, float | np.floating) and float(name).is_integer()
+    )
     key = tidy(int(name) if is_whole else name)
     if "|" in key:
         return "|".join(map(_key, key.split("|")))
@@ -32,65 +34,75 @@ def _loose(name: Any) -> str:
 def _parts(name: Any) -> list[str]:
     """The names in a label that has several: split by bars, or set beside an Ensembl id."""
     text = str(name)
-    if "|" not in text and (_ENSEMBL.fullmatch(text) or not _ENSEMBL.search(text)):
-        return []
-    parts = (part.strip(" _:;,-()") for part in _ENSEMBL.sub(r"|\1|", text).split("|"))
-    # Ids first, as several genes may share a symbol.
-    return sorted(map(_key, filter(None, parts)), key=lambda part: not _ENSEMBL.fullmatch(part))
+    if "|" in text:
+        return list(map(_key, text.split("|")))
+    ensembl = _ENSEMBL.search(text)
+    rest = ensembl and text.replace(ensembl[0], "").strip(" _:;,-()")
+    return [ensembl[1], rest] if ensembl and rest else []
 
 
 class GeneIndex:
     """Finds names among a reference's distinct genes. ``aliases`` are pairs of names for a gene."""
 
-    def __init__(self, genes: Array, aliases: Iterable[tuple[Any, Any]] = ()) -> None:
-        self.genes, self.aliases = genes, list(aliases)
-        self._index = LabelIndex(genes, (_key, _loose))
+    def __init__(self, genes: Array, aliases: tuple[Array, Array] | None = None) -> None:
+        self.genes, self.aliases = genes, aliases
+        self._own = LabelIndex(genes, (_key, _loose))
 
     def find(self, names: Array) -> Array:
         """Each name's position, or ``ABSENT`` or ``AMBIGUOUS``. Several may share a position."""
-        found = _find(self._index, names)
-        if len(left := np.flatnonzero(found == ABSENT)):
-            if self._others:
-                found[left] = self._find_others(names[left])
-            if pairs := [(i, part) for i in left[found[left] < 0] for part in _parts(names[i])]:
-                owners, parts = np.array([i for i, _ in pairs]), label_array(p for _, p in pairs)
-                by_part = self.find(parts)
-                owners, first = np.unique(owners[by_part >= 0], return_index=True)
-                found[owners] = by_part[by_part >= 0][first]
+        found = self._find_whole(names)
+        left = np.flatnonzero(found == ABSENT)
+        owners, parts = _split(names[left])
+        by_part = self._find_whole(parts)
+        # An id decides over a symbol, as several genes may share one.
+        is_id = np.array([bool(_ENSEMBL.match(part)) for part in parts], bool)
+        for chosen in (by_part >= 0) & ~is_id, (by_part >= 0) & is_id:
+            found[left[owners[chosen]]] = by_part[chosen]
         return found
 
-    def _find_others(self, names: Array) -> Array:
-        found = _find(self._other_index, names)
-        return np.where(found >= 0, np.array(list(self._others.values()))[found.clip(0)], found)
+    def _find_whole(self, names: Array) -> Array:
+        found = _find(self._own, names)
+        if (left := found == ABSENT).any():
+            found[left] = self._others.find(names[left])
+        return found
 
     @cached_property
-    def _other_index(self) -> LabelIndex:
-        return LabelIndex(self._others, (_key, _loose))
+    def _others(self) -> "_OtherNames":
+        positions, names = _split(self.genes)
+        if self.aliases is None:
+            return _OtherNames(names, positions)
+        plain, (keys, values) = GeneIndex(self.genes), self.aliases
+        positions = np.concatenate([positions, plain._find_whole(keys), plain._find_whole(values)])
+        return _OtherNames(np.concatenate([names, values, keys]), positions)
 
-    @cached_property
-    def _others(self) -> dict[str, int]:
-        """The genes' other names. One that stands for several genes is no single one's."""
-        others: dict[str, int] = {}
 
-        def add(name: Any, position: int) -> None:
-            if others.setdefault(key := _key(name), position) != position:
-                others[key] = ABSENT
+class _OtherNames:
+    """Names for the genes at some positions. One that stands for several genes is no one's."""
 
-        for position, gene in enumerate(self.genes):
-            for part in _parts(gene):
-                add(part, position)
-        if self.aliases:
-            plain, sides = (
-                GeneIndex(self.genes),
-                list(map(label_array, zip(*self.aliases, strict=True))),
-            )
-            for ours, theirs in sides, sides[::-1]:
-                found = plain.find(ours)
-                for name, position in zip(
-                    theirs[found >= 0], found[found >= 0].tolist(), strict=True
-                ):
-                    add(name, position)
-        return others
+    def __init__(self, names: Array, positions: Array) -> None:
+        owners: dict[str, int] = {}
+        is_known = positions >= 0
+        for key, at in zip(map(_key, names[is_known]), positions[is_known].tolist(), strict=True):
+            owners[key] = at if owners.get(key, at) == at else ABSENT
+        self.index, self.positions = (
+            LabelIndex(owners, (_key, _loose)),
+            label_array(owners.values()),
+        )
+
+    def find(self, names: Array) -> Array:
+        if not len(self.positions):
+            return np.full(len(names), ABSENT)
+        found = _find(self.index, names)
+        found[found >= 0] = self.positions[found[found >= 0]]
+        return found
+
+
+def _split(names: Array) -> tuple[Array, Array]:
+    """The parts of all the labels that have several, after the position of each one's label."""
+    parts = list(map(_parts, names))
+    return np.repeat(np.arange(len(parts)), np.fromiter(map(len, parts), int)), label_array(
+        chain(*parts)
+    )
 
 
 def _find(index: LabelIndex, names: Array) -> Array:
@@ -110,13 +122,15 @@ def _find(index: LabelIndex, names: Array) -> Array:
     return found
 
 
-def read_pairs(mapping: Any) -> list[tuple[Any, Any]]:
-    """The entries of a mapping or a Series, without its gaps. A list gives a pair for each item."""
-    entries = () if mapping is None else mapping.items()
-    lists = (
-        (key, own if isinstance(own, list | set | np.ndarray) else [own]) for key, own in entries
-    )
-    return [(key, one) for key, own in lists for one in own if not (is_blank(one) or is_blank(key))]
+def read_pairs(mapping: Any) -> tuple[Array, Array]:
+    """The keys and values of a mapping or a Series, without gaps. A list gives a pair an item."""
+    pairs = [
+        (key, value)
+        for key, own in mapping.items()
+        for value in (own if isinstance(own, (list, set, np.ndarray)) else (own,))
+        if not (is_blank(value) or is_blank(key))
+    ]
+    return label_array(key for key, _ in pairs), label_array(value for _, value in pairs)
 
 
 def merge_repeats(names: Array | None) -> tuple[Array | None, csr_array | None]:

@@ -31,7 +31,7 @@ class Pairing:
     ) -> None:
         self.columns, self.n_columns = columns, n_columns
         self.var_column = var_column if isinstance(var_column, str) else None
-        self.aliases = read_pairs(aliases)
+        self.aliases = None if aliases is None else read_pairs(aliases)
         self.index = None if genes is None else GeneIndex(genes, self.aliases)
         self.lengths = None if lengths is None else _read_lengths(lengths)
 
@@ -56,23 +56,14 @@ class Pairing:
         """Each column's gene length, or NaN if none is known. None if no lengths were given."""
         if self.lengths is None:
             return None
-        names, lengths = self.lengths
-        columns = next(
-            own
-            for own in (table.genes, self.columns, np.arange(table.n_columns))
-            if own is not None
-        )
+        (names, lengths), columns = self.lengths, table.genes
+        if columns is None:
+            columns = np.arange(self.n_columns) if self.columns is None else self.columns
         used, divisors = np.flatnonzero(targets >= 0), np.full(table.n_columns, np.nan)
-        # By the column's own name, then by its gene's in the reference, then by an alias.
-        known = columns[used] if self.index is None else self.index.genes[targets[used]]
-        for index, wanted in (
-            (self._by_name, columns[used]),
-            (self._by_name, known),
-            (self._by_alias, columns[used]),
-        ):
-            left = np.isnan(divisors[used])
-            found = index.find(wanted[left])
-            divisors[used[left][found >= 0]] = lengths[found[found >= 0]]
+        found = self._length_index.find(columns[used])
+        if self.index is not None:  # or else by the reference's name for the gene
+            found[found < 0] = self._length_index.find(self.index.genes[targets[used[found < 0]]])
+        divisors[used[found >= 0]] = lengths[found[found >= 0]]
         if 2 * len(lost := used[np.isnan(divisors[used])]) > len(used):
             raise ValueError(
                 f"gene_lengths lacks {len(lost)} of the {len(used)} genes that X shares with the "
@@ -82,13 +73,9 @@ class Pairing:
         return divisors
 
     @cached_property
-    def _by_name(self) -> GeneIndex:
+    def _length_index(self) -> GeneIndex:
         assert self.lengths is not None
-        return GeneIndex(self.lengths[0])
-
-    @cached_property
-    def _by_alias(self) -> GeneIndex:
-        return GeneIndex(self._by_name.genes, self.aliases)
+        return GeneIndex(self.lengths[0], self.aliases)
 
     def knows_any(self, names: Array) -> bool:
         return self.index is not None and bool((self.index.find(names) >= 0).any())
@@ -121,14 +108,11 @@ class Pairing:
 
 
 def _read_lengths(mapping: Any) -> tuple[Array, Array]:
-    pairs = read_pairs(mapping)
-    names = label_array(name for name, _ in pairs)
-    is_wrong = [
-        not (isinstance(length, Real) and 0 < float(length) < np.inf) for _, length in pairs
-    ]
+    names, lengths = read_pairs(mapping)
+    is_wrong = [not (isinstance(one, Real) and 0 < float(one) < np.inf) for one in lengths]
     if any(is_wrong):
         raise ValueError(f"gene_lengths is not a positive number for {listing(names[is_wrong])}.")
-    return names, np.array([length for _, length in pairs], float)
+    return names, lengths.astype(float)
 
 
 def overlap_message(

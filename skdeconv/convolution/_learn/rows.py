@@ -133,7 +133,9 @@ def _add_up(
     scales: Array,
 ) -> tuple[csr_array, ...]:
     """A chunk's part in the ``TypeSums`` of each pair of a type and a donor, and in the halves."""
-    values = csr_array(chunk, dtype=float) if issparse(chunk) else np.asarray(chunk, float)
+    values = (
+        csr_array(chunk, dtype=float) if issparse(chunk) else np.ascontiguousarray(chunk, float)
+    )
     values = values if merge is None else values @ merge.T
     lost = csr_array((n_pairs, values.shape[1]))
     if np.isnan(stored(values)).any():

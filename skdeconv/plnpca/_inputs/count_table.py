@@ -92,7 +92,9 @@ class CountTable:
         stored = self.counts[rows if self.count_rows is None else self.count_rows[rows]]
         counts = np.array(to_dense(stored), float, order="C")
         exposure = np.exp(self.offsets[rows], order="C")
-        effort, gaps, attendance = _clear_gaps(counts, exposure, float(self.missing_value))
+        effort = np.broadcast_to(exposure, counts.shape).copy()
+        gaps, attendance = np.empty(counts.shape, bool), np.empty(len(counts))
+        _clear_gaps(counts, effort, float(self.missing_value), gaps, attendance)
         headroom = np.zeros(len(counts))
         if self.top_rates is not None:
             excess = counts.sum(axis=1) / np.maximum(effort @ self.top_rates, np.finfo(float).tiny)
@@ -177,21 +179,19 @@ class CountTable:
 
 
 @kernel
-def _clear_gaps(counts: Array, exposure: Array, marker: float) -> tuple[Array, Array, Array]:
-    """Put zeros in the gaps of ``counts``. Return a block's effort, gaps and attendance."""
+def _clear_gaps(
+    counts: Array, effort: Array, marker: float, gaps: Array, attendance: Array
+) -> None:
+    """Mark the gaps, put zeros in their counts and effort, and find each row's attendance."""
     n, p = counts.shape
-    effort, gaps, attendance = np.empty((n, p)), np.empty((n, p), np.bool_), np.empty(n)
     for i in range(n):
         n_observed = 0
-        for j in range(p):
-            effort[i, j] = exposure[i, j] if exposure.shape[1] == p else exposure[i, 0]
         for j in range(p):
             gap = gaps[i, j] = (counts[i, j] != counts[i, j]) | (counts[i, j] == marker)
             counts[i, j] = 0.0 if gap else counts[i, j]
             effort[i, j] = 0.0 if gap else effort[i, j]
             n_observed += effort[i, j] > 0
         attendance[i] = n_observed / p
-    return effort, gaps, attendance
 
 
 def _add(total: Any, terms: Any) -> Any:

@@ -21,7 +21,6 @@ _MIN_VARIANCE = 1e-12
 # Gauss-Hermite: the sides, √3 standard deviations away, and the weights. The mean comes last, so
 # that what the kernel leaves behind is the mean's.
 THREE_NODES = (-1.0, 1 / 6), (1.0, 1 / 6), (0.0, 2 / 3)
-_TILE = 192  # cells; their working arrays take 36 kB
 # Predictions are made once, and can afford a finer rule than the fit's three points.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= math.sqrt(2 * math.pi)
@@ -47,6 +46,24 @@ class CellTerms(NamedTuple):
 
 _N_TERMS, _N_FIRST_ORDER = len(CellTerms._fields), CellTerms._fields.index("curvature")
 
+_TILE = 192  # cells, whose working arrays take 36 kB
+_WORK_ARRAYS = (
+    *("y", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected", "r"),
+    *("log_inflation", "gammas", "gammas_in_r", "some_y", "some_r"),
+)
+# In one record the arrays are known not to overlap, which the compiler needs to vectorise.
+_WORK = np.dtype(
+    (
+        np.record,
+        [
+            ("terms", float, (_N_TERMS - 1, _TILE)),
+            ("counted", np.uint64, _TILE),
+            *((name, float, _TILE) for name in _WORK_ARRAYS),
+        ],
+    ),
+    align=True,
+)
+
 
 def cell_terms(
     block: Block, mean: Array, variance: Array, parameters: Parameters, first_order: bool = False
@@ -63,7 +80,7 @@ def cell_terms(
         dispersions = finite_dispersions(parameters.log_dispersions)
         columns = parameters.log_ceilings, parameters.ceiling_variance, dispersions
         noise = parameters.noise_slope, parameters.log_typical_rate
-        _negative_binomial(*cells, block.headroom, *columns, *noise, written)
+        _negative_binomial(*cells, block.headroom, *columns, *noise, np.empty(1, _WORK), written)
     else:
         _poisson(*cells, CellTerms(*flat))
     if model.zero_inflation:
@@ -84,8 +101,20 @@ def _poisson(counts: Array, effort: Array, mean: Array, variance: Array, out: Ce
 @inlined
 def log_rate(predictor: float, log_ceiling: float) -> tuple[float, float]:
     """The log of the expected count for one unit of effort, and its slope in the predictor."""
-    brake, braking = softplus(KNEE * (predictor - log_ceiling))
-    level = predictor - (1 - _TAIL_POWER) / KNEE * brake
+    return _bend(predictor, log_ceiling, _nearness(predictor, log_ceiling))
+
+
+@inlined
+def _nearness(predictor: float, log_ceiling: float) -> float:
+    """1 at the ceiling, and falling to 0 on either side."""
+    return exp(-KNEE * abs(predictor - log_ceiling))
+
+
+@inlined
+def _bend(predictor: float, log_ceiling: float, nearness: float) -> tuple[float, float]:
+    excess = max(predictor - log_ceiling, 0.0) + log1p(nearness) / KNEE
+    braking = (1.0 if predictor > log_ceiling else nearness) / (1 + nearness)
+    level = predictor - (1 - _TAIL_POWER) * excess
     return min(level, _MAX_LOG_RATE), 1 - (1 - _TAIL_POWER) * braking
 
 
@@ -115,6 +144,7 @@ def _negative_binomial(
     dispersions: Array,
     noise_slope: float,
     typical: float,
+    tiles: Array,
     out: Array,
 ) -> None:
     """Average over three nodes of the predictor, and write the first ``len(out)`` cell terms.
@@ -122,49 +152,42 @@ def _negative_binomial(
     It works on a tile of cells at a time, which stays in the processor's nearest cache. Several
     short loops are faster than one long one, as the processor can overlap their turns.
     """
-    tile, counted, p = np.empty((24, _TILE)), np.empty(_TILE, np.uint64), len(dispersions)
-    value, slope, in_dispersion, in_noise, in_ceiling = tile[0], tile[1], tile[2], tile[3], tile[4]
-    curvature, information, elasticity, gamma_share = tile[5], tile[6], tile[7], tile[8]
-    y, centre, reach, level, expected = tile[9], tile[10], tile[11], tile[12], tile[13]
-    log_ceiling, doubt, dispersion, r = tile[14], tile[15], tile[16], tile[17]
-    gammas, gammas_in_r, some_y, some_r, exposure = tile[18], tile[19], tile[20], tile[21], tile[22]
-    log_inflation = tile[23]
+    tile, p = tiles[0], len(dispersions)
+    terms, y, counted, r = tile.terms, tile.y, tile.counted, tile.r
+    value, slope, in_dispersion, in_noise = terms[0], terms[1], terms[2], terms[3]
+    in_ceiling, curvature, information = terms[4], terms[5], terms[6]
+    elasticity, gamma_share, reach, level = terms[7], terms[8], tile.reach, tile.level
+    expected, log_inflation, log_ceiling = tile.expected, tile.log_inflation, tile.log_ceiling
+    gammas, gammas_in_r, some_y, some_r = tile.gammas, tile.gammas_in_r, tile.some_y, tile.some_r
+    doubt, dispersion = tile.doubt, tile.dispersion
 
+    # Positions are unsigned, or Numba checks each for a minus sign and the loops do not vectorise.
     for first in range(0, len(counts), _TILE):
         size, start = min(_TILE, len(counts) - first), np.uint64(first)
         cells, n_counted = range(np.uint64(size)), np.uint64(0)
         for i in cells:
-            y[i] = counts[start + i]
-        for i in cells:
-            centre[i] = mean[start + i]
-        for i in cells:
-            exposure[i] = effort[start + i]
-        for i in cells:
-            reach[i] = np.sqrt(3 * max(variance[start + i], _MIN_VARIANCE))
+            y[i], reach[i] = counts[start + i], np.sqrt(3 * max(variance[start + i], _MIN_VARIANCE))
             value[i] = slope[i] = curvature[i] = in_dispersion[i] = in_noise[i] = in_ceiling[i] = 0
             gammas[i] = gammas_in_r[i] = 0
-        for row in range(first // p, (first + size - 1) // p + 1):
-            low, high, lift = (
-                max(row * p - first, 0),
-                min((row + 1) * p - first, size),
-                headroom[row],
-            )
-            column, at = np.uint64(first + low - row * p), np.uint64(low)
-            for j in range(np.uint64(high - low)):
-                log_ceiling[at + j] = log_ceilings[column + j] + lift
-            for j in range(np.uint64(high - low)):
-                doubt[at + j] = ceiling_variances[column + j]
-            for j in range(np.uint64(high - low)):
-                dispersion[at + j] = dispersions[column + j]
         for i in cells:
             counted[n_counted] = i
             n_counted += np.uint64(y[i] > 0)
+        for row in range(first // p, (first + size - 1) // p + 1):
+            low, high = max(row * p - first, 0), min((row + 1) * p - first, size)
+            column, at, lift = np.uint64(first + low - row * p), np.uint64(low), headroom[row]
+            for j in range(np.uint64(high - low)):
+                log_ceiling[at + j] = log_ceilings[column + j] + lift
+                doubt[at + j] = ceiling_variances[column + j]
+                dispersion[at + j] = dispersions[column + j]
 
         for side, weight in THREE_NODES:
             for i in cells:
-                level[i], elasticity[i] = log_rate(centre[i] + side * reach[i], log_ceiling[i])
+                level[i] = mean[start + i] + side * reach[i]
+                elasticity[i] = _nearness(level[i], log_ceiling[i])
             for i in cells:
-                expected[i] = exposure[i] * exp(level[i])
+                level[i], elasticity[i] = _bend(level[i], log_ceiling[i], elasticity[i])
+            for i in cells:
+                expected[i] = effort[start + i] * exp(level[i])
             if side < 0 or noise_slope:  # or else the first node's still hold
                 for i in cells:
                     r[i] = dispersion_at(level[i], dispersion[i], noise_slope, typical)
@@ -206,7 +229,7 @@ def _negative_binomial(
             in_ceiling[i] -= in_level * (1 - elasticity[i]) - in_bend
         for term in range(len(out)):
             for i in cells:
-                out[term, start + i] = tile[term, i]
+                out[term, start + i] = terms[term, i]
 
 
 @kernel
@@ -229,53 +252,62 @@ def _inflate_zeros(counts: Array, logit: Array, out: CellTerms) -> None:
         out.ceiling_score[i] *= present
 
 
-@kernel
 def log_factorials(counts: Array) -> Array:
     """``Σ_j log(counts_ij!)`` for each row."""
     sums = np.empty(len(counts))
+    _log_factorials(counts, sums)
+    return sums
+
+
+@kernel
+def _log_factorials(counts: Array, sums: Array) -> None:
     for i in range(counts.shape[0]):
         total = 0.0
         for j in range(counts.shape[1]):
             total += log_rising_ratio(counts[i, j], 1.0)[0]
         sums[i] = total
-    return sums
 
 
 def local_law(predictor: Array, headroom: Array, parameters: Parameters) -> tuple[Array, Array]:
     """The elasticity and the dispersion at each of a block's predictors."""
     dispersions = finite_dispersions(parameters.log_dispersions)
     noise = dispersions, parameters.noise_slope, parameters.log_typical_rate
-    return _local_law(predictor, parameters.log_ceilings + headroom[:, None], *noise)
+    elasticity, local = np.empty((2, *predictor.shape))
+    _local_law(predictor, parameters.log_ceilings + headroom[:, None], *noise, elasticity, local)
+    return elasticity, local
 
 
 @kernel
 def _local_law(
-    predictor: Array, log_ceiling: Array, dispersion: Array, noise_slope: float, typical: float
-) -> tuple[Array, Array]:
-    elasticity, local = np.empty_like(predictor), np.empty_like(predictor)
+    predictor: Array,
+    log_ceiling: Array,
+    dispersion: Array,
+    noise_slope: float,
+    typical: float,
+    elasticity: Array,
+    local: Array,
+) -> None:
     for i in range(predictor.shape[0]):
         for j in range(predictor.shape[1]):
             level, elasticity[i, j] = log_rate(predictor[i, j], log_ceiling[i, j])
             local[i, j] = dispersion_at(level, dispersion[j], noise_slope, typical)
-    return elasticity, local
 
 
 def mean_rates(mean: Array, variance: Array, log_ceiling: Array) -> Array:
     """The expected rate under each Gaussian predictor. All are flat arrays of one length."""
     if np.isinf(log_ceiling).all():
         return np.exp(np.minimum(mean + variance / 2, _MAX_LOG_RATE))
-    return _mean_rates(mean, variance, log_ceiling)
+    rates, deviation = np.zeros(len(mean)), np.sqrt(np.maximum(variance, 0))
+    _add_rates(mean, deviation, log_ceiling, rates)
+    return rates
 
 
 @kernel
-def _mean_rates(mean: Array, variance: Array, log_ceiling: Array) -> Array:
-    rates = np.zeros(len(mean))
-    deviation = np.sqrt(np.maximum(variance, 0))
-    for index, node in enumerate(_NODES):
+def _add_rates(mean: Array, deviation: Array, log_ceiling: Array, rates: Array) -> None:
+    for node in range(len(_NODES)):
         for cell in range(len(mean)):
-            predictor = mean[cell] + node * deviation[cell]
-            rates[cell] += _WEIGHTS[index] * exp(log_rate(predictor, log_ceiling[cell])[0])
-    return rates
+            predictor = mean[cell] + _NODES[node] * deviation[cell]
+            rates[cell] += _WEIGHTS[node] * exp(log_rate(predictor, log_ceiling[cell])[0])
 
 
 def presence_logit(block: Block, parameters: Parameters) -> Array:

@@ -18,15 +18,15 @@ def inverse_root(matrices: Array) -> Array:
     A matrix that is not positive definite gets NaN, where LAPACK would reject the whole stack.
     Running along the stack is also several times faster than one LAPACK call a matrix.
     """
-    return _inverse_root(np.ascontiguousarray(matrices, float))
+    roots, k = np.zeros(matrices.shape), matrices.shape[-1]
+    work = np.empty((k, k, min(len(roots), _LANES))), np.empty((k, _LANES)), np.empty((k, _LANES))
+    _inverse_root(np.ascontiguousarray(matrices, float), *work, roots)
+    return roots
 
 
 @kernel
-def _inverse_root(matrices: Array) -> Array:
-    n, k, _ = matrices.shape
-    roots = np.zeros_like(matrices)
-    root = np.zeros((k, k, min(n, _LANES)))
-    border, row = np.empty((k, _LANES)), np.empty((k, _LANES))
+def _inverse_root(matrices: Array, root: Array, border: Array, row: Array, roots: Array) -> None:
+    n, k = matrices.shape[0], matrices.shape[1]
     for first in range(0, n, _LANES):
         lanes = min(_LANES, n - first)
         for j in range(k):  # border the root of the leading j × j block with one more row
@@ -49,13 +49,13 @@ def _inverse_root(matrices: Array) -> Array:
             for a in range(j + 1):
                 for m in range(lanes):
                     root[j, a, m] = roots[first + m, j, a] = row[a, m] * border[j, m]
-    return roots
 
 
 def ridged(matrices: Array) -> Array:
     """Make positive semi-definite matrices definite, whatever the units of their variables."""
-    identity = np.eye(matrices.shape[-1])
-    return matrices * (1 + _RELATIVE_RIDGE * identity) + _ABSOLUTE_RIDGE * identity
+    result, diagonal = np.array(matrices, float), np.arange(matrices.shape[-1])
+    result[..., diagonal, diagonal] += _RELATIVE_RIDGE * diagonals(result) + _ABSOLUTE_RIDGE
+    return result
 
 
 def ridged_inverse(matrices: Array) -> Array:

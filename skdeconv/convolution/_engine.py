@@ -1,154 +1,273 @@
-"""A fitted deconvolver without its scikit-learn manners: read, check, solve and warn."""
+"""A fitted deconvolver without its scikit-learn manners: solve on each reference, warn, average."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 from .._core.messages import listing, warn
 from .._core.types import Array
-from ._inference.batch import Task, analyse
-from ._inference.plan import Options, Plan, Report, make_panel
-from ._inputs.choices import read_sizes, read_types
+from ._inference.average import average, average_profiles, known_shares
+from ._inference.batch import COUNTS_FOR_UNKNOWN, UNFITTED, Fault, Findings, Task, analyse
+from ._inference.intervals import absence, interval
+from ._inference.plan import Plan, make_plan
+from ._inference.profiles import profiles
+from ._inference.sample import DIAGNOSTICS, Sample
+from ._inputs.choices import UNKNOWN, read_sizes, read_types
 from ._inputs.samples import Samples, require_genes_for_unknown
-from ._learn.calibration import learn_factors
+from ._learn.calibration import learn_calibration, resolve_units
 from ._learn.confounding import redundant_types, unstable_types
-from ._model.atlas import Atlas, Calibration
+from ._model.atlas import Atlas
 
-# Enough batches to balance the workers, each short enough for a progress bar to move.
-_BATCHES_PER_WORKER, _LARGEST_BATCH = 4, 250
+
+class Mixture(NamedTuple):
+    """One reference's fit of some samples, for the comparisons between groups."""
+
+    genes: Array  # in the reference's spelling, or positions
+    values: Array  # (n_samples, n_genes), as the fit reads them
+    means: Array  # (n_known, n_genes), for each unit of a type's share
+    shares: Array  # (n_samples, n_known), before any groups and averaging
+    members: Array  # (n_reported, n_known)
 
 
 class Engine:
-    """An atlas, with the options that say how to fit samples to it and what to report."""
+    """The atlases, each with its plan. The methods take ``samples`` as each atlas reads them."""
+
+    # What the estimator sets for each call.
+    n_jobs: int | None = None
+    verbose = False
 
     def __init__(
-        self, atlas: Atlas, options: Options, cell_size: Any, type_groups: Mapping | None
+        self,
+        atlases: list[Atlas],
+        unknown: bool,
+        type_groups: Mapping | None,
+        cell_size: Any,
+        **options: Any,
     ) -> None:
-        self.atlas, self.options = atlas, options
-        self.types = read_types(atlas.cell_types, options.unknown, type_groups)
-        self._check_options()
-        self.panel = make_panel(atlas, options.unknown)
-
-        totals, errors, spreads = atlas.sizes
-        if isinstance(cell_size, str):
-            self.yields = np.ones_like(totals)
-        else:  # the reference's sizes cancel out, and their errors with them
-            given = 1 if cell_size is None else read_sizes(cell_size, atlas.cell_types)
-            self.yields, errors = totals / given, 0 * errors
-        # Correlated covariances already hold the variation in a row's total, which is no error at
-        # all in an RNA fraction.
-        spreads = spreads * (atlas.covariances.name == "diagonal" and cell_size is not None)
-        self.sizes = atlas.sizes._replace(errors=errors, spreads=spreads)
-
-    def _check_options(self) -> None:
-        atlas, options = self.atlas, self.options
-        if options.unknown:
-            if not (options.fit_scale and options.fit_noise):
-                raise ValueError("unknown=True needs fit_scale=True and fit_noise=True.")
-            require_genes_for_unknown(len(atlas.usable), "the reference has")
-        if atlas.calibration and len(atlas.calibration.factors) != len(self.types.fitted):
+        self.atlases, self.plans = atlases, []
+        self.types = read_types([atlas.cell_types for atlas in atlases], unknown, type_groups)
+        for atlas in atlases:
+            _check_options(atlas, unknown, options["fit_scale"], options["fit_noise"])
+            is_given = not (cell_size is None or isinstance(cell_size, str))
+            sizes = read_sizes(cell_size, atlas.cell_types) if is_given else cell_size
+            members = self.types.members_among([*atlas.cell_types, *[UNKNOWN] * unknown])
+            self.plans.append(make_plan(atlas, unknown, sizes, members, **options))
+        self.has = np.array([plan.members.any(axis=1) for plan in self.plans])
+        if not self.has.all(axis=0).any():
             raise ValueError(
-                f"The reference was calibrated with unknown={not options.unknown}, and holds only "
-                "for that. Pass the same, or use the reference from before calibrate."
+                "The references have no cell type in common, so their results cannot be averaged. "
+                "Give the same type the same name in each, or join its names with type_groups."
             )
-        if not options.fit_noise:
-            nothing, each = np.zeros(len(atlas.markers)), np.ones(len(atlas.cell_types))
-            if not np.isfinite(atlas.covariances.density(each, nothing, nothing).value):
-                raise ValueError(
-                    "The cell types' covariances sum to a singular matrix, so the exact model has "
-                    "no density. Add to their diagonals, or set fit_noise=True."
-                )
-
-    def warn_if_confounded(self, markers: Array, subject: str, halves: Array | None = None) -> None:
-        """Name the types that ``markers`` cannot tell apart, or that ``halves`` mix up."""
-        fit_scale, members = self.options.fit_scale, self.types.members
-        sets = redundant_types(self.atlas.profiles.means[:, markers], fit_scale)
-        if halves is not None and not sets:
-            sets = unstable_types(self.atlas, halves, fit_scale)
-        # Within one reported group, the split does not matter.
-        if sets := [one for one in sets if members[:, one].any(axis=1).sum() > 1]:
-            names = "; ".join(listing(self.atlas.cell_types[one], 10) for one in sets)
-            warn(
-                f"{subject} cannot tell these cell types apart: {names}. Their sum is sound, but "
-                "not how it is split. Report it with type_groups, or add reference cells."
+        if unknown and not self.has.all():
+            raise ValueError(
+                "With unknown=True the references need the same cell types, but only some have "
+                f"{listing(self.types.reported[~self.has.all(axis=0)])}."
             )
 
-    def calibration_for(self, estimates: Array, truth: Array) -> Calibration:
-        """What brings uncalibrated estimates close to the truth. A group's types share a factor."""
-        fitted = ~np.isnan(estimates[:, 0])
-        factors, errors = learn_factors(estimates[fitted], truth[fitted])
-        n_samples = np.isfinite(truth[fitted]).sum(axis=0)
-        learnt = (by_group @ self.types.members for by_group in (factors, errors, n_samples))
-        return Calibration(self.yields, *learnt)
-
-    def with_calibration(self, calibration: Calibration | None) -> Self:
+    def running(self, n_jobs: int | None, verbose: bool) -> Self:
         engine = copy(self)
-        engine.atlas = replace(self.atlas, calibration=calibration)
+        engine.n_jobs, engine.verbose = n_jobs, verbose
         return engine
 
-    def run(
+    def proportions(self, samples: list[Samples]) -> Array:
+        return self._average(self._analyse(samples))[0]
+
+    def intervals(self, samples: list[Samples], level: float) -> Array:
+        """Shape (n_samples, 2, n_reported): the lower and the upper bounds."""
+        found = self._analyse(samples, partial(interval, level=level), (2, self.has.shape[1]))
+        scales = self._average(found)[1][..., None, None]
+        return average(scales * [one.results for one in found], self.has)
+
+    def tests(self, samples: list[Samples]) -> Array:
+        """Shape (n_samples, 2, n_reported): the statistics for absence, and their p-values."""
+        found = self._analyse(samples, absence, (2, self.has.shape[1]))
+        return average(np.array([one.results for one in found]), self.has)
+
+    def diagnostics(self, samples: list[Samples]) -> dict[str, Array]:
+        found = self._analyse(samples, Sample.diagnostics, (len(DIAGNOSTICS),))
+        report = dict(zip(DIAGNOSTICS, np.mean([one.results for one in found], 0).T, strict=True))
+        report["n_markers"] = np.nan_to_num(report["n_markers"]).round().astype(int)
+        faults = np.bitwise_or.reduce([one.faults for one in found])
+        converged = faults & (UNFITTED | Fault.NOT_CONVERGED) == 0
+        return {"converged": converged, **report, "unexplained": _unexplained(samples)}
+
+    def profiles(self, samples: list[Samples], genes: Array) -> Array:
+        """Shape (n_samples, n_reported, n_genes), on some genes of the first atlas."""
+        twins = [genes, *(_twins(genes, samples[0], other) for other in samples[1:])]
+        found = []
+        for one, plan, own in zip(samples, self.plans, twins, strict=True):
+            task = partial(profiles, genes=(extra := own[own >= 0]))
+            found.append(self._fit(one, plan, task, (len(plan.members), len(extra)), extra))
+        self._report(samples, found)
+        if len(found) == 1:
+            return found[0].results
+        return average_profiles([one.results for one in found], np.array(twins) >= 0, self.has)
+
+    def mixtures(
+        self, samples: list[Samples], all_genes: bool
+    ) -> tuple[Array, Array, list[Mixture]]:
+        """The proportions, the unexplained shares, and what each reference's fit rests on."""
+        found, mixtures = self._analyse(samples), []
+        for one, plan, own in zip(samples, self.plans, found, strict=True):
+            atlas, n_known = one.atlas, len(one.atlas.cell_types)
+            genes = one.shared if all_genes else np.intersect1d(atlas.markers, one.shared)
+            values = np.vstack(one.map_parts(partial(Samples.dense, genes=genes)))
+            yields = plan.calibration.yields * plan.calibration.factors[:n_known]
+            means = atlas.profiles.means[:, genes] / yields[:, None]
+            names = genes if atlas.genes is None else atlas.genes[genes]
+            known = own.shares[:, :n_known], plan.members[:, :n_known]
+            mixtures.append(Mixture(names, values, means, *known))
+        return self._average(found)[0], _unexplained(samples), mixtures
+
+    def calibrated(self, samples: list[Samples], truth: Array, may_be_percent: bool) -> Self:
+        """A twin whose references each bring ``samples`` close to ``truth``."""
+        twin = copy(self)
+        twin.atlases = list(self.atlases)
+        twin.plans = [replace(plan, learnt=None) for plan in self.plans]
+        found = twin._analyse(samples, Sample.known, (1,))
+        estimates = twin._average(found)[0]
+        fitted = ~np.isnan(estimates[:, 0])
+        truth, estimates = truth[fitted], estimates[fitted]
+        truth = resolve_units(truth, estimates) if may_be_percent else truth
+        for r, (plan, one) in enumerate(zip(twin.plans, found, strict=True)):
+            fit = one.shares[fitted], one.results[fitted, 0]
+            learnt = learn_calibration(plan.yields, plan.members, *fit, truth, estimates)
+            twin.plans[r] = replace(plan, learnt=learnt)
+            twin.atlases[r] = replace(twin.atlases[r], calibration=learnt)
+        return twin
+
+    def warn_if_confounded(self, halves: Array | None) -> None:
+        """Name the types that the markers cannot tell apart, or that ``halves`` mix up."""
+        for atlas, plan in zip(self.atlases, self.plans, strict=True):
+            _warn_if_confounded(atlas, plan, atlas.markers, "The markers", halves)
+
+    def _analyse(
+        self, samples: list[Samples], task: Task | None = None, shape: tuple[int, ...] = (0,)
+    ) -> list[Findings]:
+        found = [self._fit(*pair, task, shape) for pair in zip(samples, self.plans, strict=True)]
+        self._report(samples, found)
+        return found
+
+    def _fit(
         self,
         samples: Samples,
-        task: Task,
-        n_jobs: int | None,
-        verbose: bool,
+        plan: Plan,
+        task: Task | None,
+        shape: tuple[int, ...],
         extra: Array | None = None,
-    ) -> Array:
-        """Each sample's result of ``task``, or NaN. It may read the ``extra`` genes too."""
-        atlas, options, n_rows = self.atlas, self.options, samples.table.n_rows
-        yields, factors = self.yields, np.ones(len(self.types.fitted))
-        if atlas.calibration:
-            yields, factors = atlas.calibration.yields, atlas.calibration.factors
-        report = Report(yields, self.sizes, self.types.members, factors, atlas.calibration)
-        cohorts = samples.cohorts(self.panel, options, extra)
-        usual, *_ = cohorts
-        markers = usual.panel.genes[usual.panel.markers]
-        if len(found := np.intersect1d(markers, samples.shared)) < len(markers):
-            self.warn_if_confounded(found, "The markers in X")
-        size = min(-(-n_rows // (_BATCHES_PER_WORKER * effective_n_jobs(n_jobs))), _LARGEST_BATCH)
-        rows = np.concatenate([cohort.rows for cohort in cohorts])
+    ) -> Findings:
+        markers = plan.panel.genes[plan.panel.markers]
+        samples.require_overlap(markers, plan.n_needed, plan.can_choose)
+        if plan.unknown:
+            require_genes_for_unknown(len(samples.shared), "X shares")
+        if plan.n_wanted <= len(found := np.intersect1d(markers, samples.shared)) < len(markers):
+            _warn_if_confounded(samples.atlas, plan, found, "The markers in X")
+        chunks, work = samples.table.chunks, partial(analyse, plan, task, shape, extra)
+        if chunks.is_lazy:  # Dask shares out the work, and has its own displays of progress
+            parts = samples.map_parts(partial(work, 1, None))
+        else:
+            with tqdm(total=chunks.shape[0], desc="Deconvolving", disable=not self.verbose) as bar:
+                parts = samples.map_parts(partial(work, self.n_jobs, bar.update))
+        return Findings(*map(np.concatenate, zip(*parts, strict=True)))
 
-        def jobs() -> Iterator[Any]:
-            with tqdm(total=len(rows), desc="Deconvolving", disable=not verbose) as progress:
-                for alike, panel in cohorts:
-                    for some, block in samples.batches(alike, panel.genes, size):
-                        yield delayed(analyse)(Plan(panel, options, report), block, task)
-                        progress.update(len(some))
+    def _average(self, found: list[Findings]) -> tuple[Array, Array]:
+        """The proportions, and how much of each sample each reference's types make up."""
+        pairs = zip(found, self.plans, strict=True)
+        each = np.array([np.einsum("ij,kj->ik", one.shares, plan.members) for one, plan in pairs])
+        scales = known_shares(each, self.has)
+        proportions = average(scales[..., None] * np.minimum(each, 1), self.has)
+        return proportions, scales
 
-        # Memory maps would be read-only, for which Numba compiles its kernels anew.
-        batches = Parallel(n_jobs, batch_size=1, max_nbytes=None)(jobs())
+    def _report(self, samples: list[Samples], found: list[Findings]) -> None:
+        """Name the faulty samples. One that any reference cannot fit has no results at all."""
+        table, each = samples[0].table, np.array([one.faults for one in found])
+        faults = np.bitwise_or.reduce(each)
+        # Whole blood needs only one reference that has its neutrophils.
+        faults &= np.bitwise_and.reduce(each) | ~int(Fault.UNEXPLAINED)
+        absent = " (absent sparse entries are zeros)" * table.chunks.is_sparse
+        needed = max(plan.n_needed for plan in self.plans)
 
-        results = np.full((n_rows, *batches[0].results.shape[1:]), np.nan)
-        ends = np.cumsum([len(batch.results) for batch in batches])
-        for some, batch in zip(np.split(rows, ends[:-1]), batches, strict=True):
-            results[some] = batch.results
-        for field, (message, category) in _WARNINGS.items():
-            flagged = np.sort(rows[np.concatenate([getattr(batch, field) for batch in batches])])
-            if len(flagged):
-                warn(message.format(samples.table.name_rows(flagged)), category)
-        return results
+        def sentence(fault: Fault) -> str:
+            rows = np.flatnonzero(faults & fault)
+            names = table.name_rows(rows)
+            return _MESSAGES[fault].format(names, needed=needed, absent=absent) * bool(len(rows))
+
+        is_unfitted = faults & UNFITTED > 0
+        message = " ".join(filter(None, map(sentence, UNFITTED)))
+        if is_unfitted.all():
+            raise ValueError(message)
+        if message:
+            warn(f"{message} Its results are NaN.")
+        faults[is_unfitted] = 0
+        for one in found:
+            one.shares[is_unfitted] = one.results[is_unfitted] = np.nan
+        for fault in ~UNFITTED:
+            if message := sentence(fault):
+                warn(message, ConvergenceWarning if fault is Fault.NOT_CONVERGED else UserWarning)
 
 
-_WARNINGS: dict[str, tuple[str, type[Warning]]] = {
-    "false_zeros": (
-        "Sample {} is zero on genes that every cell type expresses strongly, as when a join of "
-        "tables fills in zeros. All its zeros are taken as not measured. Use NaN for those.",
-        UserWarning,
-    ),
-    "unexplained": (
-        "The reference cannot explain sample {}, whose proportions mean little. Check its gene "
-        "names and its tissue, look at diagnose(), or allow for other cells with unknown=True.",
-        UserWarning,
-    ),
-    "not_converged": (
-        "The fit did not converge for sample {}. Raise max_evals, or check with diagnose() that "
-        "the reference suits it.",
-        ConvergenceWarning,
-    ),
+_MESSAGES = {
+    Fault.GAPS: "Sample {} is NaN on too many markers: it needs values for at least {needed}.",
+    Fault.EMPTY: "Sample {} is zero on every marker{absent}.",
+    Fault.THIN: f"Sample {{}} has under {COUNTS_FOR_UNKNOWN} counts a gene, too few for "
+    "unknown=True (sum neighbouring spots).",
+    Fault.FALSE_ZEROS: "Sample {} is zero on genes that every cell type expresses strongly, as "
+    "when a join of tables fills in zeros. Its zeros are taken as not measured. Use NaN for those.",
+    Fault.UNEXPLAINED: "The reference cannot explain sample {}, whose proportions mean little. "
+    "Check its gene names and its tissue, look at diagnose(), or allow for other cells with "
+    "unknown=True.",
+    Fault.NOT_CONVERGED: "The fit did not converge for sample {}. Raise max_evals, or check with "
+    "diagnose() that the reference suits it.",
 }
+
+
+def _check_options(atlas: Atlas, unknown: bool, fit_scale: bool, fit_noise: bool) -> None:
+    if unknown:
+        if not (fit_scale and fit_noise):
+            raise ValueError("unknown=True needs fit_scale=True and fit_noise=True.")
+        require_genes_for_unknown(len(atlas.usable), "the reference has")
+    if atlas.calibration and len(atlas.calibration.factors) != len(atlas.cell_types) + unknown:
+        raise ValueError(
+            f"The reference was calibrated with unknown={not unknown}, and holds only for that. "
+            "Pass the same, or use the reference from before calibrate."
+        )
+    if not fit_noise:
+        nothing, each = np.zeros(len(atlas.markers)), np.ones(len(atlas.cell_types))
+        if not np.isfinite(atlas.covariances.density(each, nothing, nothing).value):
+            raise ValueError(
+                "The cell types' covariances sum to a singular matrix, so the exact model has "
+                "no density. Add to their diagonals, or set fit_noise=True."
+            )
+
+
+def _warn_if_confounded(
+    atlas: Atlas, plan: Plan, markers: Array, subject: str, halves: Array | None = None
+) -> None:
+    sets = redundant_types(atlas.profiles.means[:, markers], plan.fit_scale)
+    if halves is not None and not sets:
+        sets = unstable_types(atlas, halves, plan.fit_scale)
+    # Within one reported group, the split does not matter.
+    if sets := [one for one in sets if plan.members[:, one].any(axis=1).sum() > 1]:
+        names = "; ".join(listing(atlas.cell_types[one], 10) for one in sets)
+        warn(
+            f"{subject} cannot tell these cell types apart: {names}. Their sum is sound, but "
+            "not how it is split. Report it with type_groups, or add reference cells."
+        )
+
+
+def _unexplained(samples: list[Samples]) -> Array:
+    return np.mean([np.concatenate(one.map_parts(Samples.unexplained)) for one in samples], axis=0)
+
+
+def _twins(genes: Array, ours: Samples, theirs: Samples) -> Array:
+    """Our genes' positions in their atlas, or -1, by the columns that both read."""
+    twins = np.full(ours.atlas.profiles.means.shape[1], -1)
+    is_read = (ours.targets >= 0) & np.isin(theirs.targets, theirs.shared)
+    twins[ours.targets[is_read]] = theirs.targets[is_read]
+    return twins[genes]

@@ -1,7 +1,6 @@
 """The scikit-learn estimator of cell-type proportions."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,6 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 from .._core.labels import label_array, labelled, output_library
-from .._core.messages import warn
 from .._core.resources import require_memory
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
@@ -26,19 +24,19 @@ from .._core.validation import (
     atomic_fit,
     validated,
 )
-from ._engine import Engine
-from ._inference.batch import Task
-from ._inference.intervals import absence, interval
-from ._inference.plan import Options
-from ._inference.profiles import profiles
-from ._inference.sample import DIAGNOSTICS, Sample
+from ._engine import Engine, Mixture
 from ._inputs.choices import read_markers
 from ._inputs.expression import Expression
 from ._inputs.pairing import Pairing
-from ._inputs.proportions import are_proportions, measured_proportions, true_proportions
-from ._inputs.rows import LabelledRows
+from ._inputs.proportions import (
+    are_proportions,
+    measured_proportions,
+    read_weights,
+    true_proportions,
+)
 from ._inputs.samples import Samples
 from ._learn.markers import MarkerChoice, with_markers
+from ._learn.rows import learn_atlas
 from ._model.atlas import Atlas
 from ._solver.slsqp import Stopping
 from .pseudobulk import scoring_mixtures
@@ -57,9 +55,10 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    reference : Reference, optional
+    reference : Reference or list of Reference, optional
         A signature matrix, known profiles, or another deconvolver's ``reference_``. ``fit`` then
-        ignores its arguments.
+        ignores its arguments. Several are fitted apart, and their results are averaged after
+        ``type_groups``. A type that one lacks comes from those that have it.
     n_markers : int, "auto" or "all", default="auto"
         The most genes to pick for each type against all others; a third as many are added for
         each pair of types. "auto" is 60, but keeps every gene of a table with at most 500, and
@@ -88,13 +87,20 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         cell fractions, as does a mapping from type to size. None gives RNA fractions.
     align_genes : bool, default=True
         Whether to match genes by name. If False, the columns must be exactly those of ``fit``.
+    gene_aliases : mapping, optional
+        Other names of genes, such as ``datasets.fetch_human_genes().aliases`` from Ensembl ids to
+        symbols. It is read in both directions, and ids that share a symbol are summed.
+    gene_lengths : mapping, optional
+        Each gene's length, by which the samples' read counts are divided. Pass it for full-length
+        RNA-seq against a reference of UMI counts or TPM. A gene without one is left out.
     layer : str, optional
-        The layer to read from an AnnData, in every method. The default is its ``X``.
+        The layer to read from an AnnData, in every method, or "raw" for its ``raw``. The default
+        is its ``X``.
     marker_bias : float or "auto", default="auto"
         The standard deviation of the log bias that a platform gives all of a type's markers
-        together. No sample can reveal it, so it widens the intervals of samples that show
-        gene-wise bias. "auto" makes it grow with each sample's misfit, and adds an absolute error
-        that matters for rare types. It does not move the estimates.
+        together. No sample can reveal it, so it only widens the intervals, and only with
+        ``fit_noise``. "auto" makes it grow with each sample's misfit, and adds an absolute error
+        that matters for rare types.
     tol : float or "auto", default="auto"
         The distance from the optimum, in proportions, at which a fit stops. "auto" is 1e-4 with
         ``fit_noise``, far below the statistical error, and 1e-7 without.
@@ -113,12 +119,13 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     cell_types_ : ndarray of shape (n_types,)
         The order of the columns of every result, with any groups and "unknown".
     reference_ : Reference
-        All that was learnt, for reuse or to store. It shows the profiles on the markers.
+        All that was learnt, for reuse or to store. It shows the profiles on the markers. For a
+        list of references, this and ``markers_`` are lists.
     markers_ : ndarray of shape (n_markers,)
         The markers' positions among the distinct genes seen in ``fit``. Unless you gave them,
         ``unknown=True`` fits on markers of its own.
     n_features_in_ : int
-        The number of columns seen in ``fit``, or of the given reference's genes.
+        The number of columns seen in ``fit``, or of the first given reference's genes.
     feature_names_in_ : ndarray of shape (n_genes,)
         Defined if ``X`` had text column names.
 
@@ -137,7 +144,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "reference": [Reference, None],
+        "reference": [Reference, list, tuple, None],
         "n_markers": [POSITIVE_INTEGER, StrOptions({"auto", "all"})],
         "markers": ["array-like", set, frozenset, Mapping, None],
         "unknown": [FLAG],
@@ -147,6 +154,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         "fit_noise": [FLAG],
         "cell_size": [StrOptions({"reference"}), HasMethods("keys"), None],
         "align_genes": [FLAG],
+        "gene_aliases": [HasMethods("items"), None],
+        "gene_lengths": [HasMethods("items"), None],
         "layer": [str, None],
         "marker_bias": [NON_NEGATIVE, StrOptions({"auto"})],
         "tol": [POSITIVE, StrOptions({"auto"})],
@@ -158,7 +167,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        reference: Reference | None = None,
+        reference: Reference | Sequence[Reference] | None = None,
         *,
         n_markers: int | str = "auto",
         markers: Any = None,
@@ -169,6 +178,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         fit_noise: bool = True,
         cell_size: str | Mapping[Any, float] | None = "reference",
         align_genes: bool = True,
+        gene_aliases: Mapping[Any, Any] | None = None,
+        gene_lengths: Mapping[Any, float] | None = None,
         layer: str | None = None,
         marker_bias: float | str = "auto",
         tol: float | str = "auto",
@@ -187,6 +198,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         self.fit_noise = fit_noise
         self.cell_size = cell_size
         self.align_genes = align_genes
+        self.gene_aliases = gene_aliases
+        self.gene_lengths = gene_lengths
         self.layer = layer
         self.marker_bias = marker_bias
         self.tol = tol
@@ -204,12 +217,15 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         ----------
         X : array, sparse matrix, DataFrame or AnnData of shape (n_rows, n_genes)
             Single cells, best as raw counts, or replicates of pure samples, or one mean a type.
+            It may lie in a file or in Dask, and is then read by chunks.
         y : array-like of shape (n_rows,) or str
             Each row's cell type, or the column of an AnnData's ``obs`` that holds it.
-        groups : array-like of shape (n_rows,) or str, optional
-            Each row's donor, so that the variation between donors is allowed for.
-        genes : array-like of shape (n_genes,), optional
-            The genes' names, where ``X`` has none.
+        groups : array-like, DataFrame, str or list of str, optional
+            Each row's donor, so that the variation between donors is allowed for. Several
+            columns, such as ``["donor", "assay"]``, count by their combinations.
+        genes : array-like of shape (n_genes,) or str, optional
+            The genes' names where ``X`` has none, or the column of an AnnData's ``var`` that
+            holds them.
 
         Returns
         -------
@@ -218,51 +234,77 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if self.reference is None:
             atlas, halves = self._learn(X, y, groups, genes)
+            given, atlases = [], [atlas]
         else:
-            atlas, halves = self._adopt(self.reference._atlas), None
-        self.n_features_in_ = self._pairing.n_columns
-        tol = self.tol
-        if isinstance(tol, str):
-            tol = _NOISY_TOL if self.fit_noise else _EXACT_TOL
-        marker_bias = None if isinstance(self.marker_bias, str) else self.marker_bias
-        flags = bool(self.fit_scale), bool(self.fit_noise), bool(self.unknown)
-        options = Options(*flags, marker_bias, Stopping(tol, self.max_evals))
-        self._engine = Engine(atlas, options, self.cell_size, self.type_groups)
-        self._engine.warn_if_confounded(atlas.markers, "The markers", halves)
-
-        is_as_given = self.reference is not None and atlas is self.reference._atlas
-        self.reference_ = self.reference if is_as_given else Reference._wrap(atlas)
-        self.cell_types_, self.markers_ = self._engine.types.reported.copy(), atlas.markers.copy()
+            given, halves = self._given(), None
+            atlases = [self._adopt(one._atlas) for one in given]
+            self._pairings = [
+                self._pairing(one.genes, one.profiles.means.shape[1], one) for one in atlases
+            ]
+        default_tol = _NOISY_TOL if self.fit_noise else _EXACT_TOL
+        self._engine = Engine(
+            atlases,
+            bool(self.unknown),
+            self.type_groups,
+            self.cell_size,
+            fit_scale=bool(self.fit_scale),
+            fit_noise=bool(self.fit_noise),
+            marker_bias=None if isinstance(self.marker_bias, str) else self.marker_bias,
+            stopping=Stopping(
+                default_tol if isinstance(self.tol, str) else self.tol, self.max_evals
+            ),
+        )
+        self._engine.warn_if_confounded(halves)
+        self.n_features_in_ = self._pairings[0].n_columns
+        self.cell_types_ = self._engine.types.reported.copy()
+        self._is_list = isinstance(self.reference, list | tuple)
+        self._publish(given)
         return self
 
     def _learn(self, X: Table, y: Any, groups: Any, genes: Any) -> tuple[Atlas, Array]:
-        if y is None:
-            raise ValueError(
-                "Without a reference, ConvolutionDeconvolver requires y to be passed, but the "
-                "target y is None. It holds the cell type of each row."
-            )
         table = Expression(X, self.layer, genes)
-        rows = LabelledRows(table, y, groups)
-        atlas = rows.learn(self.n_markers, self.markers, self.covariance, bool(self.verbose))
-        if rows.are_normalised and isinstance(self.cell_size, str):
-            warn(
-                "The rows of X all have the same total, so they no longer hold the cell sizes, and "
-                "the results are RNA fractions. Pass raw counts or the sizes as cell_size, or set "
-                "cell_size=None if RNA fractions are what you want."
-            )
-        self._pairing = Pairing(table.genes, table.n_columns, atlas.genes)
+        atlas, halves = learn_atlas(
+            table,
+            y,
+            groups,
+            n_markers=self.n_markers,
+            markers=self.markers,
+            covariance=self.covariance,
+            needs_sizes=isinstance(self.cell_size, str),
+            verbose=bool(self.verbose),
+        )
+        self._pairings = [self._pairing(table.genes, table.n_columns, atlas, genes)]
         labels = table.reader.labels
         if labels is not None and all(isinstance(label, str) for label in labels):
             self.feature_names_in_ = label_array(labels)
-        return atlas, rows.halves
+        return atlas, halves
 
     def _adopt(self, atlas: Atlas) -> Atlas:
         choice: MarkerChoice = self.n_markers
         n_types, n_genes = atlas.profiles.means.shape
         if self.markers is not None:
             choice = read_markers(self.markers, atlas.genes, n_genes, n_types)
-        self._pairing = Pairing(atlas.genes, n_genes, atlas.genes)
         return with_markers(atlas, choice, is_exact=not self.fit_noise)
+
+    def _pairing(self, columns: Any, n_columns: int, atlas: Atlas, key: Any = None) -> Pairing:
+        return Pairing(columns, n_columns, atlas.genes, self.gene_aliases, self.gene_lengths, key)
+
+    def _given(self) -> list[Reference]:
+        given = [self.reference] if isinstance(self.reference, Reference) else self.reference
+        if not given or not all(isinstance(one, Reference) for one in given):
+            raise ValueError(
+                "reference must be a Reference, or a list of one or more. Make one of a signature "
+                "matrix with Reference(signature)."
+            )
+        return list(given)
+
+    def _publish(self, given: Sequence[Reference] = ()) -> None:
+        """Set the attributes that show the atlases. A reference that is as given stays itself."""
+        atlases, same = self._engine.atlases, {id(one._atlas): one for one in given}
+        references = [same.get(id(atlas)) or Reference._wrap(atlas) for atlas in atlases]
+        markers = [atlas.markers.copy() for atlas in atlases]
+        self.reference_: Any = references if self._is_list else references[0]
+        self.markers_: Any = markers if self._is_list else markers[0]
 
     def calibrate(self, X: Table, proportions: Any) -> Self:
         """Learn one factor for each type from a few samples whose proportions were measured.
@@ -270,6 +312,9 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         Much of the error on a new study is the same in all its samples, and three measured ones
         remove most of that. Every later result is calibrated, and the factors become part of
         ``reference_``. A second call replaces the first, and a new ``fit`` forgets it.
+
+        With ``unknown=True``, samples whose "unknown" is 0 are controls, and set the baseline of
+        that share. Their other types need not be measured.
 
         Parameters
         ----------
@@ -294,11 +339,10 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         >>> float(round(factors[0] / factors[2]))
         2.0
         """
-        samples, plain = self._read(X), self._engine.with_calibration(None)
-        truth = measured_proportions(proportions, X, samples.table.n_rows, plain.types)
-        estimates = plain.run(samples, Sample.proportions, self.n_jobs, bool(self.verbose))
-        self._engine = plain.with_calibration(plain.calibration_for(estimates, truth))
-        self.reference_ = Reference._wrap(self._engine.atlas)
+        samples = self._read(X)
+        truth = measured_proportions(proportions, X, samples[0].table.n_rows, self._engine.types)
+        self._engine = self._running().calibrated(samples, *truth)
+        self._publish()
         return self
 
     def predict(self, X: Table) -> Table:
@@ -308,6 +352,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         ----------
         X : array, sparse matrix, DataFrame or AnnData of shape (n_samples, n_genes)
             Bulk samples or spatial spots, on a linear scale. NaN is a gene that was not measured.
+            A table in a file or in Dask is read by chunks, here and in every other method.
 
         Returns
         -------
@@ -316,7 +361,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             many markers, is NaN and is named in a warning.
         """
         samples = self._read(X)
-        return self._by_type(self._run(samples, Sample.proportions), samples)
+        return self._by_type(self._running().proportions(samples), samples)
 
     def transform(self, X: Table) -> Table:
         """The same as :meth:`predict`, for use as a step of a Pipeline.
@@ -348,7 +393,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         lower, upper : ndarray or DataFrame of shape (n_samples, n_types)
         """
         samples = self._read(X)
-        bounds = self._run(samples, partial(interval, level=level))
+        bounds = self._running().intervals(samples, level)
         return self._by_type(bounds[:, 0], samples), self._by_type(bounds[:, 1], samples)
 
     def test_absence(self, X: Table) -> Bunch:
@@ -366,7 +411,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             evidence that the type is present. They are not adjusted for multiple tests.
         """
         samples = self._read(X)
-        results = self._run(samples, absence)
+        results = self._running().tests(samples)
         statistic, pvalue = (self._by_type(results[:, k], samples) for k in range(2))
         return Bunch(statistic=statistic, pvalue=pvalue)
 
@@ -375,7 +420,9 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         """Each type's expression in each sample, in the reference's units.
 
         A gene's difference from the fitted mixture goes mostly to the type that dominates it. That
-        includes its platform bias, so compare samples with each other, not with the reference.
+        includes its platform bias, and the other types' changes. To test which genes differ between
+        groups, use :func:`~skdeconv.compare.compare_expression`, never these values. With several
+        references, the genes and the units are the first's.
 
         Parameters
         ----------
@@ -390,11 +437,11 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             By default on the markers, ``reference_.genes``. With ``fit_noise``, never negative.
         """
         samples = self._read(X)
-        genes = samples.shared if all_genes else self._engine.atlas.markers
-        n_values = samples.table.n_rows * len(self.cell_types_) * len(genes)
+        genes = samples[0].shared if all_genes else samples[0].atlas.markers
+        n_values = len(samples) * samples[0].table.n_rows * len(self.cell_types_) * len(genes)
         # Eight bytes each, in the batches and again in the result.
         require_memory(16 * n_values, "The profiles", "Pass fewer samples at a time.")
-        return self._run(samples, partial(profiles, genes=genes), genes)
+        return self._running().profiles(samples, genes)
 
     def shared_genes(self, X: Table) -> Array:
         """The reference's genes that ``X`` has too: those of ``predict_profiles(all_genes=True)``.
@@ -409,8 +456,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         ndarray of shape (n_shared,)
             In the reference's order and spelling, or positions if it has no names.
         """
-        shared, genes = self._read(X).shared, self._engine.atlas.genes
-        return shared if genes is None else genes[shared]
+        first = self._read(X)[0]
+        return first.shared if first.atlas.genes is None else first.atlas.genes[first.shared]
 
     def diagnose(self, X: Table) -> Bunch | Table:
         """Say how well the reference accounts for each sample.
@@ -434,14 +481,10 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
               reproduces. It rises when the sample has a type that the reference lacks.
         """
         samples = self._read(X)
-        columns = self._run(samples, Sample.diagnostics).T
-        report = Bunch(**dict(zip(DIAGNOSTICS, columns, strict=True)))
-        report.converged = report.converged == 1
-        report.n_markers = np.nan_to_num(report.n_markers).astype(int)
-        report.unexplained = samples.unexplained()
-        return labelled(output_library(self), report, index=samples.table.index)
+        report = Bunch(**self._running().diagnostics(samples))
+        return labelled(output_library(self), report, index=samples[0].table.index)
 
-    def score(self, X: Table, y: Any) -> float:
+    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
         """Minus the root mean squared error of the proportions.
 
         Parameters
@@ -452,6 +495,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             The samples' true fractions, or the cells' types, or the columns of an AnnData's
             ``obs`` that hold them. Cells are mixed into 30 samples. With ``unknown=True``, cells
             of a type that the reference lacks count as unknown.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each sample's squared errors. Labelled cells take none.
 
         Returns
         -------
@@ -459,14 +504,20 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             Over the samples that could be fitted.
         """
         samples = self._read(X)
-        if are_proportions(y, X, samples.table.n_rows):
-            truth = self._true_proportions(X, y, samples.table.n_rows)
+        table = samples[0].table
+        if are_proportions(y, X, table.n_rows):
+            truth = self._true_proportions(X, y, table.n_rows)
+        elif sample_weight is not None:
+            raise ValueError("sample_weight is for samples of known proportions, not for cells.")
         else:
             seed = 0 if self.random_state is None else self.random_state
             count_rna = self.cell_size is None
-            bulk, truth = scoring_mixtures(samples.table, y, self._engine.types, count_rna, seed)
-            samples = Samples(Expression(bulk), samples.targets, samples.atlas)
-        return -float(np.sqrt(np.nanmean((self._run(samples, Sample.proportions) - truth) ** 2)))
+            bulk, truth = scoring_mixtures(table, y, self._engine.types, count_rna, seed)
+            samples = [Samples(Expression(bulk), one.atlas, one.targets) for one in samples]
+        weights = read_weights(sample_weight, len(truth))
+        errors = np.mean((self._running().proportions(samples) - truth) ** 2, axis=1)
+        fitted = ~np.isnan(errors)
+        return -float(np.sqrt(np.average(errors[fitted], weights=weights[fitted])))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns of :meth:`transform`.
@@ -484,7 +535,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         by_name = self.align_genes and input_features is not None
-        if not (by_name and self._pairing.knows_any(label_array(input_features))):
+        if not (by_name and self._pairings[0].knows_any(label_array(input_features))):
             _check_feature_names_in(self, input_features, generate_names=False)
         return label_array(map(str, self.cell_types_.tolist()))
 
@@ -492,17 +543,26 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         """``y`` in the rows of ``X`` and the columns of ``cell_types_``. Displays use it too."""
         return true_proportions(y, X, n_samples, self._engine.types)
 
-    def _read(self, X: Table) -> Samples:
-        """Pair the columns of ``X`` with the reference's genes, by name where both have names."""
+    def _mixtures(self, X: Table, all_genes: bool) -> tuple[Array, Array, list[Mixture]]:
+        """What ``skdeconv.compare`` needs, from one fit of the samples."""
+        samples = self._read(X)
+        return self._running().mixtures(samples, all_genes)
+
+    def _read(self, X: Table) -> list[Samples]:
+        """Pair the columns of ``X`` with each reference's genes, by name where both have names."""
         check_is_fitted(self)
         table = Expression(X, self.layer)
-        return Samples(table, self._pairing.targets(table, self.align_genes), self._engine.atlas)
+        samples = []
+        for atlas, pairing in zip(self._engine.atlases, self._pairings, strict=True):
+            targets = pairing.targets(table, self.align_genes)
+            samples.append(Samples(table, atlas, targets, pairing.divisors(table, targets)))
+        return samples
 
-    def _run(self, samples: Samples, task: Task, extra: Array | None = None) -> Array:
-        return self._engine.run(samples, task, self.n_jobs, bool(self.verbose), extra)
+    def _running(self) -> Engine:
+        return self._engine.running(self.n_jobs, bool(self.verbose))
 
-    def _by_type(self, values: Array, samples: Samples) -> Table:
-        return labelled(output_library(self), values, self.cell_types_, samples.table.index)
+    def _by_type(self, values: Array, samples: list[Samples]) -> Table:
+        return labelled(output_library(self), values, self.cell_types_, samples[0].table.index)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

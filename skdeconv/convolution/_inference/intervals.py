@@ -3,20 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import chdtrc, chdtri, expit, fdtrc, fdtri, logit, ndtri
+from scipy.special import expit, logit, ndtr, ndtri, stdtr, stdtrit
 
 from ..._core.types import Array
-from .deviance import ProfileDeviance, QuadraticDeviance
+from .deviance import bound, deviance
 from .sample import Sample
 
 # For each unit of a sample's misfit, √(1 - r2): the standard deviation of the log bias that a
 # type's markers share, and the standard error that any share has, in units of the average share.
-_SHARED_BIAS, _ABSOLUTE_ERROR = 0.6, 0.3
+_SHARED_BIAS, _ABSOLUTE_ERROR = 0.9, 0.3
 # The part of those variances that is the same in every sample, and that calibration can remove.
 _CONSTANT_PART = 2 / 3
-# A bound is placed to this share of its first step, or absolutely in the exact model.
-_ROUGH, _FINE = 1e-3, 1e-8
+_SIDES = np.array([[-1], [1]])
 
 
 class _Allowances(NamedTuple):
@@ -24,59 +22,54 @@ class _Allowances(NamedTuple):
 
     logit_errors: Array  # standard errors that rescale a type, so cannot make an absent one appear
     absolute_errors: Array
-    leaks: Array  # see Sample.leaks
-    kept: Array  # the share of the likelihood's own variance that calibration leaves
+    leaks: Array  # see _leaks
+    kept: Array  # the share of the likelihood's own standard error that calibration leaves
     least_errors: Array  # those that the calibration's own samples still showed
 
 
 def interval(sample: Sample, level: float) -> Array:
     """The lower and the upper bound of each reported type."""
-    critical, z = chdtri(1, 1 - level), ndtri((1 + level) / 2)
-    if sample.options.fit_noise:  # as in a linear model whose variance is estimated
-        degrees = _degrees(sample)
-        critical = sample.likelihood.n_genes * np.log1p(fdtri(1, degrees, level) / degrees)
-    deviance, shares, allowances = _deviance(sample), sample.proportions(), _allowances(sample)
-    groups = list(zip(sample.report.members, shares.tolist(), strict=True))
-    bounds = np.array([[_bound(deviance, *one, end, critical) for one in groups] for end in (0, 1)])
-
-    sides = np.array([[-1], [1]])
-    reach = np.hypot((bounds - shares) * np.sqrt(allowances.kept), z * allowances.absolute_errors)
-    bounds = np.clip(shares + sides * reach, 0, 1)
+    plan, shares, allowances = sample.plan, sample.proportions(), _allowances(sample)
+    z = ndtri((1 + level) / 2)
+    if plan.fit_noise:  # as in a linear model whose variance is estimated
+        reach = stdtrit(_degrees(sample), (1 + level) / 2) * sample.errors(plan.members)
+    else:
+        reach = [[bound(sample, one, end, z) for one in plan.members] for end in (0, 1)] - shares
+    if plan.unknown:
+        known = sample.composition.known * np.exp(_SIDES * z * sample.composition.known_error)
+        moves = np.array([plan.members @ sample.shares_if(k) for k in known.flat]) - shares
+        reach = np.hypot(reach, np.sort(moves, axis=0))
+    reach = np.hypot(reach * allowances.kept, z * allowances.absolute_errors)
+    bounds = np.clip(shares + _SIDES * reach, 0, 1)
     lower_with_leak = bounds[0] - allowances.leaks
+
     inside = (shares > 0) & (shares < 1) & (allowances.logit_errors > 0)
     centre = logit(shares[inside])
     reach = np.hypot(logit(bounds[:, inside]) - centre, z * allowances.logit_errors[inside])
-    bounds[:, inside] = expit(centre + sides * reach)
+    bounds[:, inside] = expit(centre + _SIDES * reach)
     least = z * allowances.least_errors
-    lower = np.minimum.reduce([bounds[0], lower_with_leak, shares - least])
+    lower = np.minimum(np.minimum(bounds[0], lower_with_leak), shares - least)
     return np.clip([lower, np.maximum(bounds[1], shares + least)], 0, 1)
 
 
 def absence(sample: Sample) -> Array:
-    """Each reported type's likelihood-ratio statistic for being absent, and its p-value."""
-    deviance, shares, allowances = _deviance(sample), sample.proportions(), _allowances(sample)
-    statistics = np.zeros(len(shares))
-    for k in np.flatnonzero(shares > allowances.leaks):
-        members, leak = sample.report.members[k], allowances.leaks[k]
-        error = allowances.absolute_errors[k]
-        statistic = np.inf if members.all() else deviance(members, leak)
-        # The statistic is a squared distance over a variance, to which the allowance adds.
-        variance = allowances.kept[k] / statistic if statistic else np.inf
-        variance += (error / (shares[k] - leak)) ** 2
-        variance = max(variance, (allowances.least_errors[k] / shares[k]) ** 2)
-        statistics[k] = 1 / variance if variance else np.inf
-    if sample.options.fit_noise:
-        degrees, per_gene = _degrees(sample), statistics / sample.likelihood.n_genes
-        # Past this the p-value is zero anyway, and the exponential would overflow.
-        tails = fdtrc(1, degrees, degrees * np.expm1(np.minimum(per_gene, 500)))
-    else:
-        tails = chdtrc(1, statistics)
+    """Each reported type's statistic for being absent, a squared z, and its p-value."""
+    plan, shares, allowances = sample.plan, sample.proportions(), _allowances(sample)
+    excess = np.maximum(shares - allowances.leaks, 0)
+    # The standard errors that put zero as far from the estimates as the likelihood does.
+    errors = sample.errors(plan.members)
+    if not plan.fit_noise:
+        for k in np.flatnonzero((shares > 0) & ~plan.members.all(axis=1)):
+            errors[k] = shares[k] / (deviance(sample, plan.members[k], 0) ** 0.5 + 1e-100)
+    elif plan.unknown and shares[-1] > 0:
+        distance = np.log(plan.calibration.baseline / sample.composition.known)
+        errors[-1] = shares[-1] * sample.composition.known_error / distance
+    errors = np.hypot(errors * allowances.kept, allowances.absolute_errors)
+    errors = np.maximum(errors, allowances.least_errors)
+    z = np.divide(excess, errors, out=np.where(excess > 0, np.inf, 0), where=errors > 0)
+    tails = stdtr(_degrees(sample), -z) if plan.fit_noise else ndtr(-z)
     # Under absence, half of all samples estimate exactly zero.
-    return np.array([statistics, np.where(statistics > 0, tails / 2, 1.0)])
-
-
-def _deviance(sample: Sample) -> QuadraticDeviance:
-    return (QuadraticDeviance if sample.options.fit_noise else ProfileDeviance)(sample)
+    return np.array([z * z, np.where(z > 0, tails, 1.0)])
 
 
 def _degrees(sample: Sample) -> int:
@@ -84,56 +77,45 @@ def _degrees(sample: Sample) -> int:
     return max(likelihood.n_genes - likelihood.n_types + (not likelihood.fit_scale), 1)
 
 
-def _bound(
-    deviance: QuadraticDeviance, members: Array, inner: float, end: int, critical: float
-) -> float:
-    """The share, on the way from the estimate to ``end``, where the deviance is ``critical``."""
-    if members.all():
-        return 1.0
-    root = critical**0.5
-    known = {inner: -root}
-
-    # The deviance's root is close to linear, which a secant method solves in a few steps.
-    def excess(share: float) -> float:
-        if share not in known:
-            known[share] = min(deviance(members, share), 1e12) ** 0.5 - root
-        return known[share]
-
-    step = max(1.1 * root * deviance.standard_error(members), _FINE)
-    tolerance = _ROUGH * min(step, 1) if deviance.sample.options.fit_noise else _FINE
-    while inner != end:
-        outer = min(inner + step, 1.0) if end else max(inner - step, 0.0)
-        if excess(outer) > 0:
-            return brentq(excess, inner, outer, xtol=tolerance)
-        inner, step = outer, 2 * step
-    return end
-
-
 def _allowances(sample: Sample) -> _Allowances:
-    members, calibration = sample.report.members, sample.report.calibration
-    n_types, marker_bias = len(sample.shares), sample.options.marker_bias
-    weight = 0.0 if marker_bias == 0 else sample.platform_weight()
-    misfit = weight * np.clip(1 - sample.r2, 0, 1)
-    if marker_bias is None:
+    plan, likelihood, n_types = sample.plan, sample.likelihood, len(sample.shares)
+    members, calibration = plan.members, plan.calibration
+    bias, absolute = plan.fit_noise * (plan.marker_bias or 0) ** 2, 0.0
+    if plan.fit_noise and plan.marker_bias is None:
+        misfit = likelihood.systematic(sample.point, min(max(1 - sample.r2, 0), 1))
         bias, absolute = _SHARED_BIAS**2 * misfit, (_ABSOLUTE_ERROR / n_types) ** 2 * misfit
-    else:
-        bias, absolute = weight * marker_bias**2, 0.0
 
     # What varies between samples remains, and so does the error of the constant part's estimate.
     n_members, varying = members.sum(axis=1), 1 - _CONSTANT_PART
-    n_measured = calibration.n_samples if calibration else np.zeros(n_types)
-    left = varying + 1 / (1 / _CONSTANT_PART + n_measured / varying)
-    left_in_group = members @ left / n_members
-
+    left = varying + 1 / (1 / _CONSTANT_PART + calibration.n_samples / varying)
+    averages = members / np.maximum(n_members, 1)[:, None]
+    left_in_group, is_part = averages @ left, n_members < n_types
     # A group has the error of one type, as its members mostly pick up each other's signal.
-    variances = absolute * left_in_group * (n_members < n_types)
-    least = members @ calibration.errors / n_members if calibration else np.zeros(len(members))
+    absolute_errors = np.sqrt(absolute * left_in_group * is_part)
 
+    variances, spread = np.zeros(n_types), min(likelihood.spread(sample.point), 1)
+    variances[: len(sample.amounts)] = plan.sizes.errors + spread * plan.sizes.spreads
     # The slope of a group's logit in a type's log amount is that type's part of its own side.
     shares = sample.proportions()[:, None]
     sides = np.where(members, shares, 1 - shares)
     slopes = np.divide(sample.shares, sides, out=np.zeros_like(members), where=sides > 0)
-    logit_variances = np.minimum(slopes, 1) ** 2 @ ((sample.size_variances() + bias) * left)
-    leaks = members @ sample.leaks() * (n_members < n_types)
-    kept = 1 - weight * (1 - left_in_group)
-    return _Allowances(np.sqrt(logit_variances), np.sqrt(variances), leaks, kept, least)
+    logit_errors = np.sqrt(np.minimum(slopes, 1) ** 2 @ ((variances + bias) * left))
+
+    kept = np.sqrt(left_in_group) if bias else np.ones(len(members))
+    leaks = members @ _leaks(sample) * is_part
+    return _Allowances(logit_errors, absolute_errors, leaks, kept, averages @ calibration.errors)
+
+
+def _leaks(sample: Sample) -> Array:
+    """The share that each type can seem to have when it is absent.
+
+    A marker is picked where the other types happened to be low, so they are really higher, and
+    that passes for the marked type. This is the effect of one standard error.
+    """
+    plan, signature = sample.plan, sample.likelihood.signature
+    if plan.unknown or not (plan.panel.is_selected and plan.fit_noise):
+        return 0 * sample.shares
+    errors = sample.amounts[:, None] ** 2 * signature.mean_errors
+    shifts = signature.marks * np.sqrt(np.maximum(errors.sum(axis=0) - errors, 0))
+    pulls = sample.likelihood.weigh(sample.point, shifts) @ signature.means.T
+    return np.clip(np.vecdot(sample.amount_covariance, pulls) * sample.per_amount, 0, 1)

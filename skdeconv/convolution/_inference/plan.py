@@ -1,7 +1,8 @@
 """Everything that a worker needs to analyse samples: which genes, how to fit, what to report."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,26 +14,6 @@ from .._model.transport import Aligned
 from .._model.unknown import with_stand_ins
 from .._solver.slsqp import Stopping
 from .probes import Probes, choose_probes
-
-
-class Options(NamedTuple):
-    """The estimator's parameters, as the fit uses them."""
-
-    fit_scale: bool
-    fit_noise: bool
-    unknown: bool
-    marker_bias: float | None  # None follows each sample's misfit
-    stopping: Stopping
-
-
-class Report(NamedTuple):
-    """How amounts become the reported proportions."""
-
-    yields: Array  # converts each known type's amount to cells or to RNA
-    sizes: Sizes  # their errors are zero where the yields do not rest on them
-    members: Array  # (n_reported, n_fitted): which fitted types each result sums
-    factors: Array  # multiply each fitted type's share: the calibration's, or ones
-    calibration: Calibration | None
 
 
 @dataclass(frozen=True)
@@ -47,11 +28,68 @@ class Panel(Aligned):
     probes: Probes
     is_selected: bool  # whether the reference's own rows picked the markers from more genes
 
+    @cached_property
+    def checked(self) -> Array:
+        """The positions of the markers and the probes."""
+        return np.union1d(self.markers, self.probes.positions)
 
-class Plan(NamedTuple):
+
+@dataclass(frozen=True)
+class Plan(Aligned):
+    """How samples are fitted to one reference, and how their amounts become proportions."""
+
     panel: Panel
-    options: Options
-    report: Report
+    fit_scale: bool
+    fit_noise: bool
+    marker_bias: float | None  # None follows each sample's misfit
+    stopping: Stopping
+    yields: Array  # converts each known type's amount to cells or to RNA
+    sizes: Sizes  # their errors are zero where the yields do not rest on them
+    learnt: Calibration | None
+    members: Array  # (n_reported, n_fitted): the fitted types that each result sums, if any
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """What was learnt, or else what no samples would teach."""
+        ones = np.ones(self.members.shape[1])
+        return self.learnt or Calibration(self.yields, ones, 0 * ones, 0 * ones)
+
+    @property
+    def unknown(self) -> bool:
+        return self.panel.marker_weights is not None
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether a sample that lacks most of the markers may get its own."""
+        return self.unknown or self.panel.is_selected
+
+    @property
+    def n_needed(self) -> int:
+        """The markers that a sample needs: a fifth of them or ten a type, whichever is fewer."""
+        n_types, n_markers = len(self.panel.means), len(self.panel.markers)
+        wanted = min(n_markers // 5, 10 * n_types)
+        return min(n_markers, max(n_types - 1 + self.fit_scale, wanted))
+
+    @property
+    def n_wanted(self) -> float:
+        """Under a quarter of the markers, choosing anew among a sample's genes is more accurate."""
+        return max(self.n_needed, self.can_choose * len(self.panel.markers) / 4)
+
+
+def make_plan(
+    atlas: Atlas, unknown: bool, cell_sizes: Array | str | None, members: Array, **options: Any
+) -> Plan:
+    """``cell_sizes`` are the user's, or "reference" for the atlas's own, or None to count RNA."""
+    totals, errors, spreads = atlas.sizes
+    if isinstance(cell_sizes, str):
+        yields = np.ones_like(totals)
+    else:  # the reference's sizes cancel out, and their errors with them
+        yields, errors = totals / (1 if cell_sizes is None else cell_sizes), 0 * errors
+    # Correlated covariances already hold the variation in a row's total, which is no error at all
+    # in an RNA fraction.
+    spreads = spreads * (atlas.covariances.name == "diagonal" and cell_sizes is not None)
+    report = {"yields": yields, "sizes": Sizes(totals, errors, spreads), "members": members}
+    return Plan(make_panel(atlas, unknown), learnt=atlas.calibration, **report, **options)
 
 
 def make_panel(

@@ -5,22 +5,28 @@ import math
 import numpy as np
 
 from ..._core.types import Array
-from .._model.counting import count_step
+from .._model.counting import ramp
 
 # Enough to place a quantile well, and few enough to read in microseconds.
 _MOST_PROBES, _LEAST_PROBES = 400, 100
-# A floor shows in the ratio of a low quantile to a high one. It is removed only if that ratio
-# exceeds the reference's by a factor that platform noise does not reach.
-_LOW, _HIGH, _CLEAR_EXCESS = 0.05, 0.75, 1.5
-# Zeros are suspect if they fill this share of the genes that every type expresses best (itself
-# the same share of the probes), while the others there have this many counts or more.
-_SUSPECT_SHARE, _SURELY_SEEN = 0.1, 20
+# A floor shows in the ratio of a low quantile to a high one. It is removed as that ratio exceeds
+# the reference's by factors that platform noise does not reach.
+_LOW, _HIGH, _EXCESS = 0.05, 0.75, (1.4, 1.6)
+# Zeros are suspect from this many on the tenth of the probes that every type expresses best, if
+# even the faintest of the others there have this many counts.
+_SUSPECT_ZEROS, _SURELY_SEEN = (4, 8), (8, 16)
 
 
 def choose_probes(means: Array, every_gene: bool) -> Array:
     """Positions at even steps along the genes' ranking, from the faintest to the strongest."""
     order = np.argsort(_shares(means).mean(axis=0), kind="stable")
     return order if every_gene else order[_spaced(len(order), _MOST_PROBES)]
+
+
+def least_count(values: Array) -> float:
+    """What one count is worth at most. A tenth of the values above zero may be mere crumbs."""
+    seen = np.sort(values[values > 0])
+    return seen[len(seen) // 10]
 
 
 def _spaced(size: int, most: int) -> Array:
@@ -38,19 +44,20 @@ class Probes:
         shares = _shares(means[:, positions])
         self.positions, self.levels = positions, np.sort(shares.mean(axis=0))
         self.few = positions[_spaced(len(positions), _MOST_PROBES)]
-        self.averages = means[:, positions].mean(axis=1)
-        least = shares.min(axis=0)
-        self.common = positions[(least > 0) & (least >= np.quantile(least, 1 - _SUSPECT_SHARE))]
+        self.average = means[:, positions].mean()
+        least = _shares(means[:, self.few]).min(axis=0)
+        self.common = self.few[(least > 0) & (least >= np.quantile(least, 0.9))]
 
-    def has_false_zeros(self, values: Array) -> bool:
-        """Whether zeros stand for genes that were not measured, as a join of tables leaves them."""
-        common = values[self.common]
-        n_zeros = len(common) - np.count_nonzero(common)
-        if n_zeros <= _SUSPECT_SHARE * len(common) or len(self.positions) < _LEAST_PROBES:
-            return False
-        seen = common[common > 0]
-        step = count_step(values[~np.isnan(values)])
-        return len(seen) > 0 and bool(np.median(seen) > _SURELY_SEEN * step)
+    def false_zeros(self, values: Array) -> float:
+        """How surely, from 0 to 1, zeros stand for genes that were not measured.
+
+        A join of tables leaves such zeros.
+        """
+        common = values.take(self.common)
+        suspicion = ramp(len(common) - np.count_nonzero(common), *_SUSPECT_ZEROS)
+        if not (suspicion and (common > 0).any()):
+            return 0.0
+        return suspicion * ramp(least_count(common) / least_count(values), *_SURELY_SEEN)
 
     def background(self, values: Array) -> float:
         """The floor under every gene, as microarrays and probe panels have, or else zero."""
@@ -62,13 +69,8 @@ class Probes:
             return 0.0
         # The floor is where the line through two quantiles, against the reference's, meets zero.
         low, high = int(_LOW * len(levels)), int(_HIGH * len(levels))
-        is_clear = seen[low] * levels[high] > _CLEAR_EXCESS * seen[high] * levels[low] >= 0
-        if not (is_clear and 0 < seen[low] < seen[high]):
+        if not (0 < seen[low] <= seen[high] and 0 <= levels[low] < levels[high]):
             return 0.0
-        return seen[low] - levels[low] * (seen[high] - seen[low]) / (levels[high] - levels[low])
-
-    def average(self, values: Array) -> float:
-        """A sample's mean, with what its unmeasured probes would be expected to add."""
-        seen = values[self.positions]
-        expected_share = self.levels[~np.isnan(seen)].sum()
-        return np.fmax(seen, 0).sum() / expected_share / len(seen)
+        excess = seen[low] * levels[high] / (seen[high] * levels[low]) if levels[low] else math.inf
+        slope = (seen[high] - seen[low]) / (levels[high] - levels[low])
+        return ramp(excess, *_EXCESS) * (seen[low] - levels[low] * slope)

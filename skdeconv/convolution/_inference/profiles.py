@@ -11,18 +11,18 @@ _FAINT = 1e-4
 
 def profiles(sample: Sample, genes: Array) -> Array:
     """Shape (n_reported, n_genes), in the reference's units, on some genes of the atlas."""
-    panel, amounts = sample.panel, sample.amounts
+    panel, amounts = sample.plan.panel, sample.amounts
     columns = np.searchsorted(panel.genes, genes)
     fitted = _most_probable(sample).take(columns, axis=1)
-    if sample.options.fit_noise:
+    if sample.plan.fit_noise:
         y, faint = (
             np.maximum(sample.values[columns] / sample.unit, 0),
-            _FAINT * panel.probes.averages.mean(),
+            _FAINT * panel.probes.average,
         )
         fitted = np.maximum(fitted, 0)
         mean = amounts @ fitted
         y = np.where(np.isnan(y), mean, y)
-        if sample.options.unknown:  # the excess is the unknown type's, as far as there is one
+        if sample.plan.unknown:  # the excess is the unknown type's, as far as there is one
             share = max(1 - amounts.sum(), 0)
             excess = np.maximum(y - mean, 0) * (share > 1e-9)
             fitted = _share_out(fitted, amounts, (y - excess + faint) / (mean + faint))
@@ -32,21 +32,21 @@ def profiles(sample: Sample, genes: Array) -> Array:
             fitted = _share_out(fitted, amounts, (y + faint) / (mean + faint))
 
     # A group's profile is the average of its members', by their amounts if it has any.
-    members = sample.report.members
-    if members.shape[0] == members.shape[1]:
-        return fitted
+    members = sample.plan.members
+    if members.sum(axis=1).max() == 1:
+        return fitted[members.argmax(axis=1)]
     weights = np.where((members @ amounts > 0)[:, None], members * amounts, members)
-    return weights / weights.sum(axis=1, keepdims=True) @ fitted
+    return weights / (weights.sum(axis=1, keepdims=True) + 1e-300) @ fitted
 
 
 def _most_probable(sample: Sample) -> Array:
     """The means, moved on the markers by the part of the residual that the covariances explain."""
-    panel = sample.panel
+    panel = sample.plan.panel
     if sample.point.pull is None:
         return panel.means
     pull = np.zeros(len(panel.markers))
     pull[sample.measured] = sample.point.pull
-    shifts = sample.noise.get("spread", 1.0) * panel.signature.covariances.times(pull)
+    shifts = sample.likelihood.spread(sample.point) * panel.signature.covariances.times(pull)
     moved = panel.means.copy()
     moved[:, panel.markers] += sample.amounts[:, None] * shifts
     return moved

@@ -12,38 +12,23 @@ from ..._core.types import Array
 _KNEE = 0.1
 
 
-@kernel
 def r2_and_correlation(y: Array, fitted: Array) -> tuple[float, float]:
     """Both on a log-like scale, so that the strongest genes do not decide them."""
-    sizes = np.abs(y[y != 0])
-    middle = len(sizes) // 2
-    knee = _KNEE * np.partition(sizes, middle)[middle] if len(sizes) else 1.0
-    seen, expected = _asinh(y / knee), _asinh(fitted / knee)
-    errors = seen - expected
-    seen, expected = seen - seen.mean(), expected - expected.mean()
-    total = np.dot(seen, seen) + 1e-300
-    correlation = np.dot(seen, expected) / math.sqrt(total * np.dot(expected, expected) + 1e-300)
-    return 1 - np.dot(errors, errors) / total, correlation
+    sizes = np.abs(y)
+    sizes.sort()
+    median = sizes.item(-1 - (np.count_nonzero(y) - 1) // 2)  # of those that are not zero
+    return _compare(y, fitted, _KNEE * median or 1.0)
 
 
 @kernel
-def explained_share(values: Array, fitted: Array, genes: Array) -> float:
-    """The share of a sample's RNA on some genes, of which any may be NaN, that a fit accounts for.
-
-    Square roots keep a few strong genes, such as haemoglobin's, from deciding it.
-    """
-    seen = expected = 0.0
-    for g in genes:
-        if not math.isnan(values[g]):
-            seen += math.sqrt(max(values[g], 0.0))
-            expected += math.sqrt(max(fitted[g], 0.0))
-    return (expected / seen) ** 2 if seen else 1.0
-
-
-@kernel
-def _asinh(values: Array) -> Array:
-    result = np.empty(len(values))
-    for g in range(len(values)):
-        root = math.sqrt(1 + values[g] ** 2)
-        result[g] = math.copysign(log1p(root - 1 + abs(values[g])), values[g])
-    return result
+def _compare(y: Array, fitted: Array, knee: float) -> tuple[float, float]:
+    sum_a = sum_b = aa = ab = bb = 0.0
+    for g in range(len(y)):
+        a, b = abs(y[g]) / knee, abs(fitted[g]) / knee
+        a = math.copysign(log1p(math.sqrt(1 + a * a) - 1 + a), y[g])  # their asinh
+        b = math.copysign(log1p(math.sqrt(1 + b * b) - 1 + b), fitted[g])
+        sum_a, sum_b, aa, ab, bb = sum_a + a, sum_b + b, aa + a * a, ab + a * b, bb + b * b
+    # A constant sample has a variance of rounding errors, which must not pass for a fit.
+    total = max(aa - sum_a * sum_a / len(y), 1e-9)
+    spread, shared = max(bb - sum_b * sum_b / len(y), 1e-9), ab - sum_a * sum_b / len(y)
+    return 1 - (aa - 2 * ab + bb) / total, shared / math.sqrt(total * spread)

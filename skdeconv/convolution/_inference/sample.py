@@ -1,171 +1,138 @@
 """One bulk sample, fitted: its shares, what blurs them, and whether to believe them."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
-from .._model.counting import CountingLikelihood, is_shallow
-from .._model.likelihood import ExactLikelihood, Likelihood
+from .._model.counting import CountingLikelihood, depth_of
+from .._model.exact import ExactLikelihood
+from .._model.likelihood import Likelihood
 from .._model.platform import PlatformLikelihood
 from .._model.signature import Signature
+from .._model.unknown import OpenLikelihood
 from .._solver.search import solve
-from .._solver.slsqp import Optimum, descend, ridged_information
-from .._solver.start import start_without_bias
+from .._solver.slsqp import ridged_information
 from .plan import Plan
-from .resemblance import explained_share, r2_and_correlation
+from .resemblance import r2_and_correlation
 
-DIAGNOSTICS = ("converged", "n_markers", "log_likelihood", "misfit", "r2", "noise")
-# The likelihood ratio that a sample without platform bias passes once in a thousand times.
-_PLATFORM_EVIDENCE = chdtri(2, 0.001)
-# Far beyond every critical value, a refit's exact loss of log-likelihood no longer matters.
-_HOPELESS = 50
-# A sample is doubted from this variance of its genes' log bias, or this misfit in the exact model.
-_NOISY, _MISFIT = 0.25, 2
-# It is then unexplained below this correlation with its fit, or this explained share of its RNA.
-_UNEXPLAINED = 0.25
-# Fewer detected markers than this cannot show it.
+DIAGNOSTICS = ("n_markers", "log_likelihood", "misfit", "r2", "noise")
+# The correlation with its fit that a sample should have if all its genes were detected.
+_RESEMBLANCE = 0.55
+# Fewer detected genes than this cannot show that it has less.
 _LEAST_DETECTED = 30
 
 
 class Sample:
-    """One row of values on the plan's genes, fitted. Its NaN genes are marginalised out.
+    """One row of values on the plan's genes, fitted. Its NaN genes are marginalised out."""
 
-    ``signature_on`` gives the panel's signature on the markers that a mask keeps.
-    """
+    def __init__(self, plan: Plan, values: Array, measured: Array, likelihood: Likelihood) -> None:
+        self.plan, self.values, self.measured, self.likelihood = plan, values, measured, likelihood
+        self.point, self.converged = solve(likelihood, plan.stopping)
+        self.composition = likelihood.composition(self.point)
+        self.amounts, self.unit = self.composition.amounts, self.composition.unit
+        self.shares = self.shares_if(self.composition.known)
 
-    def __init__(self, plan: Plan, values: Array, signature_on: Callable[[bytes], Signature]):
-        self.panel, self.options, self.report = plan
-        self.has_false_zeros = False
-        if self.options.fit_noise and self.options.fit_scale:
-            values = self._cleaned(values)
-        self.values, y = values, values[self.panel.markers]
-        self.measured = ~np.isnan(y)
-        self.likelihood = self._likelihood(signature_on(self.measured.tobytes()), y[self.measured])
-        self.point, self.converged = solve(self.likelihood, self.options.stopping)
-        self.noise = self.likelihood.noise(self.point.x)
-        # In the units of the reference, into which ``unit`` converts the sample.
-        self.amounts, self.unit = self._amounts()
-        weights = self._weights() * self.report.factors
-        self.total = sum(weights.tolist())
-        self.shares = weights / self.total
-
-    def _cleaned(self, values: Array) -> Array:
-        if self.panel.probes.has_false_zeros(values):
-            values, self.has_false_zeros = np.where(values == 0, np.nan, values), True
-        background = self.panel.probes.background(values)
-        has_signal = background and (values[self.panel.markers] > background).any()
-        return values - background if has_signal else values
-
-    def _likelihood(self, signature: Signature, y: Array) -> Likelihood:
-        if not self.options.fit_noise:
-            return ExactLikelihood(signature, y, self.options.fit_scale)
-        kind = CountingLikelihood if is_shallow(y) else PlatformLikelihood
-        return kind(signature, y, self.options.fit_scale)
-
-    def _amounts(self) -> tuple[Array, float]:
-        return self.point.x[: self.likelihood.n_types], self.likelihood.unit
-
-    def _weights(self) -> Array:
-        """Each fitted type's cells or RNA, before calibration."""
-        return self.amounts * self.report.yields
+    def shares_if(self, known: float) -> Array:
+        """Each fitted type's share, if the known ones seemed to make up this much."""
+        calibration = self.plan.calibration
+        weights = self.amounts * calibration.yields
+        if self.plan.unknown:
+            known = min(known / calibration.baseline, 1)
+            weights = np.append(known / dasum(weights) * weights, 1 - known)
+        weights *= calibration.factors
+        return weights / dasum(weights)
 
     def proportions(self) -> Array:
         """The shares of the reported types."""
-        return np.minimum(self.report.members.dot(self.shares), 1.0)
+        return np.minimum(self.plan.members.dot(self.shares), 1.0)
+
+    def known(self) -> Array:
+        """The share that the known types seem to have, which can exceed one."""
+        return np.array([self.composition.known])
 
     def diagnostics(self) -> Array:
         """The values of ``DIAGNOSTICS``."""
-        likelihood = self.likelihood
-        is_density = not isinstance(likelihood, CountingLikelihood)
-        value = self.point.value + is_density * likelihood.n_genes * np.log(likelihood.unit)
-        noise = self.noise.get("scale", np.sqrt(self.noise.get("platform", 0.0)))
-        misfit = self.point.misfit
-        return np.array([self.converged, likelihood.n_genes, -value, misfit, self.r2, noise])
+        likelihood, point = self.likelihood, self.point
+        fit = likelihood.log_likelihood(point), point.misfit, self.r2, likelihood.bias(point)
+        return np.array([likelihood.n_genes, *fit])
 
     @cached_property
     def r2(self) -> float:
         return r2_and_correlation(self.likelihood.y, self.point.mean)[0]
 
     def is_unexplained(self) -> bool:
-        """Whether no mixture of the types resembles the sample."""
-        likelihood = self.likelihood
-        is_noisy = self.noise["platform"] > _NOISY if self.noise else self.point.misfit > _MISFIT
-        if not is_noisy or np.count_nonzero(likelihood.y) < _LEAST_DETECTED:
+        """Whether no mixture of the types resembles the sample, on markers and probes together."""
+        if self.plan.unknown:  # its unknown share says so
             return False
-        # What fitting the types to pure noise would reach, and two standard errors more.
-        chance = (likelihood.n_types**0.5 + 2) / likelihood.n_genes**0.5
-        if r2_and_correlation(likelihood.y, self.point.mean)[1] <= max(_UNEXPLAINED, chance):
-            return True
-        if isinstance(likelihood, CountingLikelihood):  # zeros would distort the square roots
+        values, fitted = self.values, (self.unit * self.amounts).dot(self.plan.panel.means)
+        if len(checked := self.plan.panel.checked) < len(values):
+            values, fitted = values.take(checked), fitted.take(checked)
+        if math.isnan(dasum(values)):
+            values, fitted = values[~np.isnan(values)], fitted[~np.isnan(values)]
+        if (n_detected := np.count_nonzero(values)) < _LEAST_DETECTED:
             return False
-        mixture = (self.unit * self.amounts).dot(self.panel.means)
-        return explained_share(self.values, mixture, self.panel.probes.positions) < _UNEXPLAINED
-
-    def refit(self, start: Array, held: Array) -> Optimum:
-        """The optimum that keeps ``held @ x`` as it is at ``start``."""
-        stopping = self.options.stopping
-        # The log-likelihood is flat at its maximum, so its value needs only a rough position.
-        rough = stopping._replace(tol=np.sqrt(stopping.tol) / 10)
-        found = descend(self.likelihood, start, rough, held)
-        self.converged &= found.converged or found.point.value > self.point.value + _HOPELESS
-        return found
+        least = _RESEMBLANCE * math.sqrt(n_detected / len(values))
+        return r2_and_correlation(values, fitted)[1] < least
 
     @cached_property
-    def _amount_information(self) -> Array:
-        """The information in the amounts, with the noise that is not at a bound refitted."""
-        likelihood, x = self.likelihood, self.point.x
-        information, n_types = ridged_information(likelihood, self.point), likelihood.n_types
-        free = n_types + np.flatnonzero(((likelihood.lower < x) & (x < likelihood.upper))[n_types:])
-        return marginal_information(information, n_types, free)
+    def amount_covariance(self) -> Array:
+        """Of the known types' amounts, with all else refitted that is not noise at a bound."""
+        likelihood, x, n_known = self.likelihood, self.point.x, len(self.amounts)
+        information = ridged_information(likelihood, self.point)
+        if not likelihood.fit_scale:  # the amounts cannot change their sum
+            amounts = information[:n_known, :n_known]
+            amounts += amounts.trace()
+        is_free = (likelihood.lower < x) & (x < likelihood.upper)
+        is_free[: likelihood.n_types] = True
+        covariance = np.linalg.inv(information[is_free][:, is_free])[:n_known, :n_known]
+        slopes = self.composition.per_parameter
+        return (covariance * slopes).T * slopes
 
-    def quadratic(self) -> tuple[Array, Array]:
-        """The negative log-likelihood's gradient and curvature in ``shares``, at its minimum."""
-        per_share = self.total / (self.report.yields * self.report.factors)
-        gradient = self.point.gradient[: len(per_share)] * (self.shares == 0)
-        information = self._amount_information
-        if not self.options.fit_scale:  # the amounts cannot change their sum
-            information = information + np.trace(information)
-            gradient = 0 * gradient
-        return np.maximum(gradient, 0) * per_share, information * np.outer(per_share, per_share)
+    @cached_property
+    def per_amount(self) -> Array:
+        """What converts each known type's amount to its share."""
+        calibration, n_known = self.plan.calibration, len(self.amounts)
+        yields = calibration.yields * calibration.factors[:n_known]
+        return yields * self.shares[:n_known].sum() / self.amounts.dot(yields)
 
-    def size_variances(self) -> Array:
-        """The variance of each log share that comes from the sizes of its cells."""
-        sizes = self.report.sizes
-        return sizes.errors + min(self.noise.get("spread", 1.0), 1) * sizes.spreads
-
-    def platform_weight(self) -> float:
-        """From 0, where the sample fits without platform bias, toward 1 as it clearly does not."""
-        if not self.options.fit_noise:
-            return 0.0
-        names = [None] * self.likelihood.n_types + list(self.noise)
-        held = np.eye(len(names))[[name in ("platform", "tails") for name in names]]
-        unbiased = self.refit(start_without_bias(self.likelihood, self.amounts), held)
-        evidence = 2 * (unbiased.point.value - self.point.value)
-        return 1 - _PLATFORM_EVIDENCE / max(evidence, _PLATFORM_EVIDENCE)
-
-    def leaks(self) -> Array:
-        """The share that each type can seem to have when it is absent.
-
-        A marker is picked where the other types happened to be low, so they are really higher,
-        and that passes for the marked type. This is the effect of one standard error.
-        """
-        if not (self.panel.is_selected and self.options.fit_noise):
-            return 0 * self.shares
-        signature = self.likelihood.signature
-        errors = self.amounts[:, None] ** 2 * signature.mean_errors
-        profiles = signature.means / (np.abs(signature.means).sum(axis=1, keepdims=True) + 1e-300)
-        marks = profiles.argmax(axis=0) == np.arange(len(profiles))[:, None]
-        shifts = marks * np.sqrt(np.maximum(errors.sum(axis=0) - errors, 0))
-        pulls = signature.means @ self.likelihood.weigh(self.point, shifts).T
-        gains = np.linalg.solve(self._amount_information, pulls).diagonal()
-        return np.clip(gains * self.report.yields * self.report.factors / self.total, 0, 1)
+    def errors(self, members: Array) -> Array:
+        """The standard error of each sum of shares, by the likelihood and without its bounds."""
+        members, shares = members[:, : len(self.amounts)], self.shares[: len(self.amounts)]
+        slopes = (members - (members @ shares / shares.sum())[:, None]) * self.per_amount
+        return np.sqrt(np.abs(np.vecdot(slopes @ self.amount_covariance, slopes)))
 
 
-def marginal_information(information: Array, n_kept: int, refitted: Array) -> Array:
-    """The information in the first parameters, if some of the others are unknown too."""
-    cross = information[refitted, :n_kept]
-    shift = np.linalg.solve(information[np.ix_(refitted, refitted)], cross)
-    return information[:n_kept, :n_kept] - cross.T @ shift
+def fits(
+    plan: Plan, values: Array, signature_on: Callable[[bytes], Signature]
+) -> Iterator[tuple[float, Sample]]:
+    """A row's fit, or two with their weights where it lies between deep data and shallow counts.
+
+    ``signature_on`` gives the panel's signature on the markers that a mask keeps.
+    """
+    panel, y = plan.panel, values.take(plan.panel.markers)
+    measured = ~np.isnan(y)
+    y, signature = y[measured], signature_on(measured.tobytes())
+    if not plan.fit_noise:
+        yield 1.0, Sample(plan, values, measured, ExactLikelihood(signature, y, plan.fit_scale))
+        return
+
+    zeros, step, shallow = depth_of(y)
+    shallow *= not (plan.unknown or signature.has_negatives)
+    likelihood: Likelihood
+    if shallow > 0:
+        likelihood = CountingLikelihood(signature, y, plan.fit_scale, step)
+        yield shallow, Sample(plan, values, measured, likelihood)
+    if shallow < 1:
+        floor = panel.probes.background(values) if plan.fit_scale else 0.0
+        if floor and (y > floor).any():
+            values, y = values - floor, y - floor
+        if panel.marker_weights is None:
+            likelihood = PlatformLikelihood(signature, y, plan.fit_scale, zeros)
+        else:
+            every = panel.means.take(panel.checked, axis=1), values.take(panel.checked)
+            likelihood = OpenLikelihood(signature, y, panel.marker_weights[measured], *every)
+        yield 1 - shallow, Sample(plan, values, measured, likelihood)

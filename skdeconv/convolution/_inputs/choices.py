@@ -8,7 +8,7 @@ from narwhals.dependencies import is_into_dataframe
 from narwhals.stable.v2 import from_native
 
 from ..._core.frames import row_index
-from ..._core.labels import fold, is_blank, label_array
+from ..._core.labels import fold, is_blank, label_array, match_labels
 from ..._core.messages import listing, warn
 from ..._core.types import Array
 from .expression import type_names
@@ -24,27 +24,27 @@ class Types(NamedTuple):
     reported: Array
     members: Array  # (n_reported, n_fitted), of ones and zeros
 
+    def members_among(self, cell_types: list[Any]) -> Array:
+        """The columns of ``members`` for one reference's types."""
+        return self.members.take(match_labels(cell_types, self.fitted), axis=1)
 
-def read_types(cell_types: Array, unknown: bool, type_groups: Mapping[Any, Any] | None) -> Types:
-    """A group takes the place of its first member, and the unknown type comes last."""
-    owners: dict[int, Any] = {}
-    for group, names in (type_groups or {}).items():
-        members = _as_list(names)
-        if not members:
-            raise ValueError(f"type_groups gives no cell type for {group!r}.")
-        for name, j in zip(members, find_types(members, cell_types).tolist(), strict=True):
-            if j < 0:
-                raise ValueError(
-                    f"type_groups names {name!r}, which is not among the reference's cell types: "
-                    f"{listing(cell_types, 20)}."
-                )
-            if owners.setdefault(j, group) != group:
-                raise ValueError(f"type_groups puts {name!r} in both {owners[j]!r} and {group!r}.")
-    for j, name in enumerate(cell_types.tolist()):
-        if j not in owners and name in owners.values():
-            raise ValueError(f"The group {name!r} has the name of a cell type that is not in it.")
 
-    fitted = cell_types.tolist()
+def read_types(
+    references: list[Array], unknown: bool, type_groups: Mapping[Any, Any] | None
+) -> Types:
+    """From each reference's types. A group takes its first member's place; "unknown" is last."""
+    fitted = references[0].tolist()
+    for cell_types in references[1:]:
+        fitted += cell_types[match_labels(cell_types, fitted) < 0].tolist()
+    owners = _owners(fitted, type_groups or {})
+    for cell_types in references:
+        own = match_labels(cell_types, fitted).tolist()
+        groups = [owners[j] for j in own if j in owners]
+        if clashes := [fitted[j] for j in own if j not in owners and fitted[j] in groups]:
+            raise ValueError(
+                f"The group {clashes[0]!r} has the name of a cell type that is not in it."
+            )
+
     reported_as = [owners.get(j, name) for j, name in enumerate(fitted)]
     if unknown:
         if taken := [name for name in fitted + reported_as if fold(name) == UNKNOWN]:
@@ -58,20 +58,29 @@ def read_types(cell_types: Array, unknown: bool, type_groups: Mapping[Any, Any] 
     return Types(type_names(fitted), type_names(reported), members_of)
 
 
-def find_types(names: Any, cell_types: Array) -> Array:
-    """Each name's position among the types, exactly or else by letter case, or -1."""
-    known = [str(name) for name in cell_types.tolist()]
-    folded = [fold(name) for name in known]
-    loose = {name: j for j, name in enumerate(folded) if folded.count(name) == 1}
-    exact = {name: j for j, name in enumerate(known)}
-    return np.array([exact.get(str(name), loose.get(fold(name), -1)) for name in names], int)
+def _owners(cell_types: list[Any], type_groups: Mapping[Any, Any]) -> dict[int, Any]:
+    """The group of each type that is in one, by the type's position."""
+    owners: dict[int, Any] = {}
+    for group, names in type_groups.items():
+        members = _as_list(names)
+        if not members:
+            raise ValueError(f"type_groups gives no cell type for {group!r}.")
+        for name, j in zip(members, match_labels(members, cell_types).tolist(), strict=True):
+            if j < 0:
+                raise ValueError(
+                    f"type_groups names {name!r}, which is not among the reference's cell types: "
+                    f"{listing(cell_types, 20)}."
+                )
+            if owners.setdefault(j, group) != group:
+                raise ValueError(f"type_groups puts {name!r} in both {owners[j]!r} and {group!r}.")
+    return owners
 
 
 def read_sizes(sizes: Any, cell_types: Array) -> Array:
     """One positive size a type, from a mapping or a sequence in the types' order."""
     if hasattr(sizes, "keys"):
         names = list(sizes.keys())
-        positions = find_types(cell_types, label_array(names))
+        positions = match_labels(cell_types, names)
         if (positions < 0).any():
             raise ValueError(f"No cell size is given for {listing(cell_types[positions < 0])}.")
         sizes = [sizes[names[i]] for i in positions]

@@ -7,10 +7,10 @@ import numpy as np
 from narwhals.dependencies import is_pandas_index, is_pandas_series
 
 from ..._core.frames import TableReader, is_anndata, obs_column, row_index
-from ..._core.labels import fold, is_blank, tidy
+from ..._core.labels import is_blank, match_labels, tidy
 from ..._core.messages import listing
 from ..._core.types import Array, Table
-from .choices import Types, find_types
+from .choices import Types
 
 # Measured shares are rounded and imprecise, so they may sum to this much more than the whole.
 _SLACK = 1.1
@@ -27,8 +27,13 @@ def true_proportions(y: Any, X: Table, n_samples: int, types: Types) -> Array:
     return truth
 
 
-def measured_proportions(proportions: Any, X: Table, n_samples: int, types: Types) -> Array:
-    """Fractions, from fractions or percentages, with NaN for a type that was not measured."""
+def measured_proportions(
+    proportions: Any, X: Table, n_samples: int, types: Types
+) -> tuple[Array, bool]:
+    """Fractions, with NaN for a type that was not measured, and whether they were given as such.
+
+    Percentages of a few rare types look like fractions too.
+    """
     truth = _read(proportions, X, n_samples, types, "proportions")
     totals, index = np.nansum(truth, axis=1), row_index(X)
     whole = 100 if totals.max() > _SLACK else 1
@@ -44,7 +49,16 @@ def measured_proportions(proportions: Any, X: Table, n_samples: int, types: Type
     is_complete = ~np.isnan(truth).any(axis=1)
     refuse(is_complete & (totals == 0), "are all zero")
     refuse(is_complete & (totals <= _SLACK) & (whole > 1), "are fractions, but others sum to more")
-    return truth / whole
+    return truth / whole, whole == 1
+
+
+def read_weights(sample_weight: Any, n_samples: int) -> Array:
+    weights = np.ones(n_samples) if sample_weight is None else np.asarray(sample_weight, float)
+    if weights.shape != (n_samples,) or weights.min() < 0 or not 0 < weights.sum() < np.inf:
+        raise ValueError(
+            f"sample_weight must be {n_samples} finite numbers, none negative and not all zero."
+        )
+    return weights
 
 
 def are_proportions(y: Any, X: Table, n_samples: int) -> bool:
@@ -67,7 +81,7 @@ def _read(table: Any, X: Table, n_samples: int, types: Types, name: str) -> Arra
         columns = [obs_column(X, key, name).name for key in np.atleast_1d(table).tolist()]
         table = X.obs[columns]
     if is_pandas_series(table):  # one sample's types, or one type's samples
-        is_sample = (find_types(table.index, np.append(types.reported, types.fitted)) >= 0).all()
+        is_sample = (match_labels(table.index, np.append(types.reported, types.fitted)) >= 0).all()
         table = table.to_frame().T if is_sample else table.to_frame()
     reader = TableReader(table, name=name, advice="Every column must be a cell type.")
     values = reader.dense()
@@ -90,36 +104,39 @@ def _match_rows(reader: TableReader, values: Array, index: Any, n_samples: int) 
     """For each sample, its row of the table."""
     own, name = reader.index, reader.name
     if own is not None and index is not None and not own.equals(index):
-        ours, theirs = list(map(tidy, index)), list(map(tidy, own))
-        if len(set(map(fold, ours))) == len(set(ours)):  # letter case tells no two samples apart
-            spelling = {fold(label): label for label in ours}
-            theirs = [spelling.get(fold(label), label) for label in theirs]
-        numbered = [labels == list(map(str, range(len(labels)))) for labels in (ours, theirs)]
-        if set(ours) == set(theirs) or not any(numbered):
-            # A sheet's empty lines are no samples.
-            is_nameless = np.array(list(map(is_blank, own)))
-            kept = np.flatnonzero(~(is_nameless & np.isnan(values).all(axis=1)))
-            return kept[_rows_by_label(ours, [theirs[i] for i in kept], name)]
+        # A sheet's empty lines are no samples.
+        is_nameless = np.array(list(map(is_blank, own)))
+        kept = np.flatnonzero(~(is_nameless & np.isnan(values).all(axis=1)))
+        samples = match_labels(own[kept], index)
+        is_numbered = any(
+            list(map(tidy, labels)) == list(map(str, range(len(labels)))) for labels in (index, own)
+        )
+        if set(samples) == set(range(n_samples)) or not is_numbered:
+            return kept[_rows_by_label(index, own[kept], samples, name)]
     if reader.shape[0] != n_samples:
         raise ValueError(f"{name} has {reader.shape[0]} rows, but X has {n_samples} samples.")
     return np.arange(n_samples)
 
 
-def _rows_by_label(ours: list[str], theirs: list[str], name: str) -> Array:
-    position = {label: i for i, label in enumerate(theirs)}
-    if lacking := [label for label in ours if label not in position]:
+def _rows_by_label(ours: Any, theirs: Any, samples: Array, name: str) -> Array:
+    """``samples`` holds the position among ``ours`` of each of ``theirs``."""
+    firsts = match_labels(ours, ours)  # a label that X repeats takes the same row each time
+    if len(lacking := ours[~np.isin(firsts, samples)]):
         raise ValueError(f"{name} has no row for sample {listing(lacking)} of X.")
-    if extra := sorted(set(theirs) - set(ours)):
+    if len(extra := theirs[samples < 0]):
         raise ValueError(f"{name} has rows for {listing(extra)}, which are not samples of X.")
-    if len(position) < len(theirs):
-        repeated = [label for i, label in enumerate(theirs) if position[label] != i]
+    if len(repeated := ours[np.bincount(samples, minlength=len(ours)) > 1]):
         raise ValueError(f"{name} has more than one row for sample {listing(repeated)}.")
-    return np.array([position[label] for label in ours])
+    order = np.argsort(samples)
+    return order[np.searchsorted(samples[order], firsts)]
 
 
 def _by_type(values: Array, labels: list[Any], types: Types, name: str) -> Array:
     """A column holds a reported type, or one of the fitted types that a group sums."""
-    as_reported, as_fitted = find_types(labels, types.reported), find_types(labels, types.fitted)
+    as_reported, as_fitted = (
+        match_labels(labels, types.reported),
+        match_labels(labels, types.fitted),
+    )
     as_fitted[as_reported >= 0] = -1
     is_stranger = (as_reported < 0) & (as_fitted < 0) & ~np.isnan(values).all(axis=0)
     if strangers := [labels[i] for i in np.flatnonzero(is_stranger)]:

@@ -37,6 +37,7 @@ class Calibration(NamedTuple):
     factors: Array  # multiply the shares
     errors: Array  # the standard error of a share, from the calibrated samples' residuals
     n_samples: Array  # those that measured each type
+    baseline: float = 1.0  # the known types' apparent share of a sample that holds nothing else
 
 
 @dataclass(frozen=True)

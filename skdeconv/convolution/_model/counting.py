@@ -5,104 +5,153 @@ negative binomial, around the same mean.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dasum
+from scipy.special import gammaln
 
 from ..._core.compiled import kernel
-from ..._core.elementary import log_rising_ratio
+from ..._core.elementary import log1p, log_rising_ratio
 from ..._core.types import Array
 from .likelihood import Likelihood, Point
-from .platform import MOST_NOISE
-from .signature import ERROR, MEAN, SIZE, Signature, add_amount_slopes, mix_layers
+from .signature import SIZE, Signature, add_amount_slopes, mix_layers
 
 # Stray RNA gives every gene this share of the average marker, so that no count is impossible.
 _STRAY = 0.01
-# Less bias than this cannot show in so few counts.
-_LEAST_PLATFORM = 1e-4
-# From this many counts an average marker, the default likelihood does as well and is more robust.
-_DEEP = 20
-# Among fewer values, a common step could be chance.
-_LEAST_GENES = 20
-# Gaps below this share of the range are rounding errors between equal values.
-_ROUNDING = 1e-7
+# The variance of a gene's relative bias: the least that so few counts can show, and the most.
+_LEAST_BIAS, _MOST_BIAS = 1e-4, 4.0
+# Values under these shares of the average, or of the median that is not zero, are as good as zero.
+_OF_AVERAGE, _OF_MEDIAN = 0.01, 0.04
+# The default likelihood gives way to this one between these counts an average marker, and between
+# these shares of zeros. Fewer markers than the last cannot show either.
+_DEPTHS, _ZEROS, _LEAST_GENES = (20, 10), (0.05, 0.15), 20
 
 
-def count_step(y: Array) -> float:
-    """What one count is worth in ``y``, in any units: the least gap between its values and zero."""
-    gaps = np.diff(np.sort(np.append(y, 0.0)))
-    return gaps[gaps > _ROUNDING * gaps.sum()].min(initial=np.inf)
+def ramp(value: float, start: float, end: float) -> float:
+    """From 0 at ``start`` to 1 at ``end``: a threshold would make results jump."""
+    return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
-def is_shallow(y: Array, enough: float = _DEEP) -> bool:
-    """Whether ``y`` holds counts, in any units, with zeros and fewer than ``enough`` a gene."""
-    if len(y) < _LEAST_GENES or np.count_nonzero(y) == len(y) or y.min() < 0:
-        return False
-    return y.sum() < enough * len(y) * count_step(y)
+class Depth(NamedTuple):
+    """What a sample's low values say about how deeply it was sequenced, in any units."""
+
+    zeros: float  # the share of its values that are as good as zero
+    step: float  # what one count is worth
+    shallowness: float  # from 0 to 1: how far it looks like few counts
+
+
+def depth_of(y: Array) -> Depth:
+    sizes = np.abs(y)
+    sizes.sort()
+    average, median = dasum(sizes) / len(y), sizes.item(-1 - (np.count_nonzero(y) - 1) // 2)
+    zeros, step = _zeros_and_step(sizes, max(_OF_AVERAGE * average, _OF_MEDIAN * median))
+    if len(y) < _LEAST_GENES:
+        return Depth(zeros, step, 0.0)
+    return Depth(zeros, step, ramp(zeros, *_ZEROS) * ramp(average / step, *_DEPTHS))
+
+
+@kernel
+def _zeros_and_step(ordered: Array, near_zero: float) -> tuple[float, float]:
+    """The share of zeros, and a low quantile of the other values, which is a single count.
+
+    A value may be a zero in part, and the quantile is a mean over its neighbours, so that neither
+    jumps when the values change a little.
+    """
+    n_genes, n_zeros, total = len(ordered), 0.0, 0.0
+    for g in range(n_genes):
+        n_zeros += min(max(1.5 - ordered[g] / near_zero, 0.0), 1.0)
+    rank = min(n_zeros / n_genes, 0.25) * (n_genes - n_zeros)
+    first, width = n_zeros + rank / 2, max(rank, 1.0)
+    for g in range(n_genes):
+        total += ordered[g] * max(min(g + 1.0, first + width) - max(g + 0.0, first), 0.0)
+    return n_zeros / n_genes, total / min(width, n_genes - first)
 
 
 class CountingLikelihood(Likelihood):
-    """Its one noise parameter is the variance of a gene's relative bias.
+    """``step`` is what one count is worth in ``y``. The one noise parameter is the variance of a
+    gene's relative bias.
 
     The reference's covariances play no part: between single cells they are mostly counting noise.
     """
 
-    noise_names = ("platform",)
-    noise_lower, noise_upper = (_LEAST_PLATFORM,), (MOST_NOISE.platform,)
+    noise_lower, noise_upper = (_LEAST_BIAS,), (_MOST_BIAS,)
 
-    def __init__(self, signature: Signature, y: Array, fit_scale: bool) -> None:
-        super().__init__(signature, y, fit_scale)
-        self.step, self.stray = count_step(self.y), _STRAY * signature.level
-        self.counts = self.y / self.step
+    def __init__(self, signature: Signature, y: Array, fit_scale: bool, step: float) -> None:
+        super().__init__(signature, np.maximum(y, 0), fit_scale)
+        self.step, self.stray = step / self.unit, _STRAY * signature.level
+        self.counts, self.layers = self.y / self.step, signature.layers[SIZE:]
+
+    def start(self, amounts: Array, n_steps: int) -> Array:
+        x = np.append(amounts, 0.3)
+        for _ in range(n_steps):
+            x[:-1] = self._least_squares(self.y - self.stray, self._moments(x)[1])
+            # One scoring step of a regression of the squared residuals.
+            size, variance = self._moments(x)
+            slopes = size * size / variance
+            step = slopes.dot((self.y - size) ** 2 / variance - 1) / slopes.dot(slopes)
+            x[-1] = min(max(x[-1] + step, _LEAST_BIAS), _MOST_BIAS)
+        return x
 
     def evaluate(self, x: Array) -> Point:
-        return Point(x, *_evaluate(x, self.signature.layers, self.counts, self.step, self.stray))
+        mixed, gradient = mix_layers(self.layers, x), np.zeros(len(x))
+        by_mixed = np.empty_like(mixed)
+        arguments = mixed, by_mixed, self.counts, self.step, self.stray, x[-1]
+        value, gradient[-1], misfit = _negative_binomial(*arguments)
+        add_amount_slopes(gradient, self.layers, x, by_mixed)
+        return Point(x, value, gradient, mixed[0], misfit)
 
     def information(self, point: Point) -> Array:
         """That of a normal density with the same variances."""
-        size, variance = self._moments(point)
-        magnitudes = np.abs(self.signature.means)
+        (size, variance), means = self._moments(point.x), self.signature.means
         information = np.zeros((len(point.x), len(point.x)))
-        information[:-1, :-1] = magnitudes / variance @ magnitudes.T
+        information[:-1, :-1] = (means * (1 / variance)).dot(means.T)
         information[-1, -1] = np.sum((size**2 / variance) ** 2) / 2
         return information
 
     def weigh(self, point: Point, rows: Array) -> Array:
-        return rows / self._moments(point)[1]
+        return rows / self._moments(point.x)[1]
 
     def dispersion(self, point: Point) -> float:
         return 1.0
 
-    def _moments(self, point: Point) -> tuple[Array, Array]:
-        _, size, _, error = mix_layers(self.signature.layers, point.x)
+    def log_likelihood(self, point: Point) -> float:
+        return -point.value - gammaln(self.counts + 1).sum()
+
+    def bias(self, point: Point) -> float:
+        return math.sqrt(point.x[-1])
+
+    def systematic(self, point: Point, misfit: float) -> float:
+        return min(misfit, point.x[-1])
+
+    def _moments(self, x: Array) -> tuple[Array, Array]:
+        size, error = mix_layers(self.layers, x)
         size += self.stray
-        return size, error + size * (self.step + self.noise(point.x)["platform"] * size)
+        return size, error + size * (self.step + x[-1] * size)
 
 
 @kernel
-def _evaluate(x: Array, layers: Array, counts: Array, step: float, stray: float) -> tuple:
-    """The value, its gradient, the mean and the misfit. ``by_a`` is the value's slope in ``a``."""
-    _, n_types, n_genes = layers.shape
-    platform, mixed, by_mixed = x[n_types], mix_layers(layers, x), np.zeros((4, n_genes))
-    value = by_platform = distance = 0.0
-    for g in range(n_genes):
-        count, size = counts[g], mixed[SIZE, g] + stray
-        excess = mixed[ERROR, g] + platform * size**2
-        expected, shape = size / step, size**2 / excess
-        distance += (count - expected) ** 2 / (expected + excess / step**2)
+def _negative_binomial(
+    mixed: Array, by_mixed: Array, counts: Array, step: float, stray: float, bias: float
+) -> tuple[float, float, float]:
+    """The value without its factorials, its slope in ``bias``, and the misfit.
 
-        log_share, shortfall = math.log1p(expected / shape), (expected - count) / (shape + expected)
-        value += shape * log_share
-        by_shape = log_share - shortfall
-        if count > 0:
-            rising, slope = log_rising_ratio(count, shape)
-            value += math.lgamma(count + 1) - rising + count * (log_share - math.log(expected))
-            by_shape -= (slope + count) / shape
+    ``mixed`` holds the means and their errors. ``by_a`` is the value's slope in ``a``.
+    """
+    value = by_bias = distance = 0.0
+    for g in range(len(counts)):
+        count, size = counts[g], mixed[0, g] + stray
+        excess = mixed[1, g] + bias * size * size
+        expected, shape = size / step, size * size / excess
+        distance += (count - expected) ** 2 / (expected + excess / (step * step))
 
-        by_excess = by_mixed[ERROR, g] = -by_shape * shape / excess
-        by_size = shape * (shortfall + 2 * by_shape) / size
-        by_mixed[SIZE, g] = by_size + 2 * platform * size * by_excess
-        by_platform += by_excess * size**2
-    gradient = np.zeros(len(x))
-    add_amount_slopes(gradient, layers, x, by_mixed)
-    gradient[n_types] = by_platform
-    return value, gradient, mixed[MEAN], distance / n_genes
+        log_share, shortfall = log1p(expected / shape), (expected - count) / (shape + expected)
+        log_expected = math.copysign(log1p(abs(expected - 1) / min(expected, 1.0)), expected - 1)
+        rising, slope = log_rising_ratio(count, shape)
+        value += (shape + count) * log_share - rising - count * log_expected
+
+        by_shape = log_share - shortfall - (slope + count) / shape
+        by_mixed[1, g] = by_excess = -by_shape * shape / excess
+        by_mixed[0, g] = shape * (shortfall + 2 * by_shape) / size + 2 * bias * size * by_excess
+        by_bias += by_excess * size * size
+    return value, by_bias, distance / len(counts)

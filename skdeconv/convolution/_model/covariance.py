@@ -41,8 +41,7 @@ class Diagonal(Aligned):
         self.variances = variances
 
     def density(self, weights: Array, extra: Array, residual: Array) -> Density:
-        *parts, precision = diagonal_density(self.variances, weights, extra, residual)
-        return Density._make([*parts, precision.__mul__])
+        return _independent(self.variances, weights, extra, residual)[0]
 
     def take(self, genes: Array) -> "Diagonal":
         return Diagonal(self.variances.take(genes, axis=1))
@@ -62,14 +61,33 @@ class LowRank(Aligned):
     def __init__(self, specific: Array, loadings: Array, owners: Array) -> None:
         self.specific, self.loadings, self.owners = specific, loadings, owners
         self.membership = 1.0 * (np.arange(len(specific))[:, None] == owners)
+        self._identity = np.eye(len(owners))
         self.variances = specific + self.membership @ loadings**2
 
     def density(self, weights: Array, extra: Array, residual: Array) -> Density:
-        factors = self.specific, self.loadings, self.owners
-        *parts, precision, correction = _low_rank_density(*factors, weights, extra, residual)
-        return Density._make(
-            [*parts, lambda rows: rows * precision - rows @ correction.T @ correction]
-        )
+        """By Woodbury's identity: ``inv(V) = diag(precision) - correction' correction``."""
+        plain, precision = _independent(self.specific, weights, extra, residual)
+        if not (math.isfinite(plain.value) and len(self.owners)):
+            return plain
+        scaled, roots = self.loadings * precision, np.sqrt(weights).take(self.owners)
+        gram = scaled.dot(self.loadings.T)
+        inner = roots * gram * roots[:, None] + self._identity
+        factor = lapack.dpotrf(inner, lower=True)[0]
+        reducer = lapack.dtrtri(factor, lower=True)[0] * roots
+        correction, reduced = reducer.dot(scaled), reducer.dot(gram)
+
+        along = correction.dot(residual)
+        value = plain.value + math.fsum(map(math.log, factor.diagonal())) - along.dot(along) / 2
+        pull = plain.pull - along.dot(correction)
+        by_extra = (precision - np.vecdot(correction.T, correction.T) - pull * pull) / 2
+        traces = gram.diagonal() - np.vecdot(reduced.T, reduced.T)
+        by_factor = (traces - self.loadings.dot(pull) ** 2) / 2
+        by_weight = self.specific.dot(by_extra) + self.membership.dot(by_factor)
+
+        def solve(rows: Array) -> Array:
+            return rows * precision - rows @ correction.T @ correction
+
+        return Density(value, pull, by_weight, by_extra, solve)
 
     def take(self, genes: Array) -> "LowRank":
         specific, loadings = self.specific.take(genes, axis=1), self.loadings.take(genes, axis=1)
@@ -148,64 +166,33 @@ def _pack(matrix: Array) -> Array:
     return lapack.dtrttf(matrix.T)[0]
 
 
+def _independent(
+    variances: Array, weights: Array, extra: Array, residual: Array
+) -> tuple[Density, Array]:
+    """The density of independent genes, and the diagonal of ``inv(V)``."""
+    precision, pull, by_extra = weights.dot(variances), np.empty(len(extra)), np.empty(len(extra))
+    value = (_invert(precision, extra, residual, pull, by_extra) - sum_of_logs(precision)) / 2
+    return Density(value, pull, variances.dot(by_extra), by_extra, precision.__mul__), precision
+
+
+@kernel
+def _invert(variance: Array, extra: Array, residual: Array, pull: Array, by_extra: Array) -> float:
+    """Turn ``variance`` into the precision, fill in the slopes, and return ``r' inv(V) r``."""
+    distance = 0.0
+    for g in range(len(extra)):
+        variance[g] = precision = 1 / (variance[g] + extra[g])
+        pull[g] = own = residual[g] * precision
+        by_extra[g] = (precision - own * own) / 2
+        distance += residual[g] * own
+    return distance
+
+
 @kernel
 def sum_of_logs(values: Array) -> float:
     """A logarithm costs ten products, so one is taken only before the product would overflow."""
     total, product = 0.0, 1.0
-    for value in values:
-        product *= value
+    for g in range(len(values)):
+        product *= values[g]
         if not 1e-100 < product < 1e100:
             total, product = total + math.log(product), 1.0
     return total + math.log(product)
-
-
-@kernel
-def diagonal_density(variances: Array, weights: Array, extra: Array, residual: Array) -> tuple:
-    """The fields of a ``Density``, and the diagonal of ``inv(V)``."""
-    precision = np.dot(weights, variances)
-    pull, by_extra, distance = np.empty(len(extra)), np.empty(len(extra)), 0.0
-    for g in range(len(extra)):
-        precision[g] = 1 / (precision[g] + extra[g])
-        pull[g] = residual[g] * precision[g]
-        by_extra[g] = (precision[g] - pull[g] ** 2) / 2
-        distance += residual[g] * pull[g]
-    value = (distance - sum_of_logs(precision)) / 2
-    return value, pull, np.dot(variances, by_extra), by_extra, precision
-
-
-@kernel
-def _low_rank_density(
-    specific: Array, loadings: Array, owners: Array, weights: Array, extra: Array, residual: Array
-) -> tuple:
-    """The same by Woodbury's identity: ``inv(V) = diag(precision) - correction' correction``."""
-    value, pull, by_weight, by_extra, precision = diagonal_density(
-        specific, weights, extra, residual
-    )
-    scaled = loadings * precision
-    if not math.isfinite(value):
-        return value, pull, by_weight, by_extra, precision, scaled
-    n_factors, n_genes = loadings.shape
-    gram, roots = np.dot(scaled, loadings.T), np.sqrt(weights[owners])
-    inner = np.eye(n_factors)
-    for k in range(n_factors):
-        for m in range(n_factors):
-            inner[k, m] += roots[k] * gram[k, m] * roots[m]
-    factor = np.linalg.cholesky(inner)
-    reducer = np.linalg.inv(factor) * roots
-    correction, reduced = np.dot(reducer, scaled), np.dot(reducer, gram)
-
-    along, inverse_diagonal = np.dot(correction, residual), precision.copy()
-    for k in range(n_factors):
-        value += math.log(factor[k, k]) - along[k] ** 2 / 2
-        for g in range(n_genes):
-            pull[g] -= along[k] * correction[k, g]
-            inverse_diagonal[g] -= correction[k, g] ** 2
-    for g in range(n_genes):
-        by_extra[g] = (inverse_diagonal[g] - pull[g] ** 2) / 2
-    by_weight, loaded = np.dot(specific, by_extra), np.dot(loadings, pull)
-    for k in range(n_factors):
-        trace = gram[k, k]
-        for m in range(n_factors):
-            trace -= reduced[m, k] ** 2
-        by_weight[owners[k]] += (trace - loaded[k] ** 2) / 2
-    return value, pull, by_weight, by_extra, precision, correction

@@ -1,5 +1,6 @@
-"""What the solver needs of a sample's likelihood, and the exact convolution model."""
+"""What the solver and the results need of a sample's likelihood."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
@@ -11,6 +12,7 @@ import numpy as np
 from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
+from .nnls import nonnegative_fit
 from .signature import Signature
 
 
@@ -27,6 +29,16 @@ class Point(NamedTuple):
     solve: Callable[[Array], Array] | None = None
 
 
+class Composition(NamedTuple):
+    """What a fit says that its sample is made of."""
+
+    amounts: Array  # of the reference's types, in its units
+    per_parameter: Array | float  # the amounts' slopes in their parameters
+    unit: float  # converts the reference's units to the sample's
+    known: float = 1.0  # the share of the sample that the reference's types make up
+    known_error: float = 0.0  # the standard error of its logarithm
+
+
 class Likelihood(ABC):
     """One bulk sample's negative log-likelihood, which the solver minimises within bounds.
 
@@ -34,7 +46,6 @@ class Likelihood(ABC):
     Without ``fit_scale`` the amounts sum to one. ``y`` has no gaps.
     """
 
-    noise_names: tuple[str, ...] = ()
     noise_lower: tuple[float, ...] = ()
     noise_upper: tuple[float, ...] = ()
 
@@ -46,10 +57,6 @@ class Likelihood(ABC):
         self.unit = dasum(y) / self.n_genes / (signature.level or 1) if fit_scale else 1.0
         self.y = y / self.unit
 
-    def noise(self, x: Array) -> dict[str, float]:
-        """The noise parameters, by name."""
-        return dict(zip(self.noise_names, x[self.n_types :].tolist(), strict=True))
-
     def rehearsal(self) -> Self | None:
         """The same likelihood on the sketch of its covariances, if they have one."""
         if (sketch := self.signature.sketch) is None:
@@ -57,6 +64,10 @@ class Likelihood(ABC):
         twin = copy(self)
         twin.signature = replace(self.signature, covariances=sketch, sketch=None)
         return twin
+
+    @abstractmethod
+    def start(self, amounts: Array, n_steps: int) -> Array:
+        """Improve ``amounts`` by reweighted least squares, and add the noise that suits them."""
 
     @abstractmethod
     def evaluate(self, x: Array) -> Point:
@@ -75,33 +86,32 @@ class Likelihood(ABC):
         """What to divide the value by, so that a gross misfit does not give huge gradients."""
         return max(point.misfit, 1.0)
 
+    def composition(self, point: Point) -> Composition:
+        return Composition(point.x[: self.n_types], 1.0, self.unit)
+
+    def log_likelihood(self, point: Point) -> float:
+        """In the sample's own units."""
+        return -point.value - self.n_genes * math.log(self.unit)
+
+    @abstractmethod
+    def bias(self, point: Point) -> float:
+        """The standard deviation of a gene's log bias."""
+
+    def spread(self, point: Point) -> float:
+        """The multiple of the reference's covariances that the sample shows."""
+        return 1.0
+
+    def systematic(self, point: Point, misfit: float) -> float:
+        """The part of a ``misfit``, ``1 - r2``, that more counts would not remove."""
+        return misfit
+
+    def _least_squares(self, y: Array, variance: Array) -> Array:
+        amounts = nonnegative_fit(self.signature.means, y, variance, not self.fit_scale)
+        if (total := dasum(amounts)) < 1e-3:  # no mixture resembles the sample
+            return np.full(self.n_types, 1 / self.n_types)
+        return amounts if self.fit_scale else amounts / total
+
 
 @cache
 def _bounds(n_types: int, noise_lower: tuple, noise_upper: tuple) -> tuple[Array, Array]:
     return np.array((0.0,) * n_types + noise_lower), np.array((np.inf,) * n_types + noise_upper)
-
-
-class ExactLikelihood(Likelihood):
-    """``y`` is normal, with mean ``Σ x_j μ_j`` and covariance ``Σ x_j² Σ_j``."""
-
-    def evaluate(self, x: Array) -> Point:
-        means = self.signature.means
-        mean = x @ means
-        residual = self.y - mean
-        density = self.signature.covariances.density(x * x, np.zeros(self.n_genes), residual)
-        if not np.isfinite(density.value):  # singular covariances, on a face of the simplex
-            return Point(x, np.inf, np.full(len(x), np.nan), mean, np.inf)
-        gradient = 2 * x * density.by_weight - means @ density.pull
-        misfit = residual @ density.pull / self.n_genes
-        return Point(x, density.value, gradient, mean, misfit, density.pull, density.solve)
-
-    def attraction(self, point: Point) -> Array:
-        """For an amount at zero, how far its own covariance bends the value downward."""
-        extra, residual = np.zeros(self.n_genes), self.y - point.mean
-        return -2 * self.signature.covariances.density(point.x**2, extra, residual).by_weight
-
-    def information(self, point: Point) -> Array:
-        """Fisher's, with the variances' share taken as if the genes were independent."""
-        means, variances = self.signature.means, self.signature.covariances.variances
-        slopes = 2 * point.x[:, None] * variances / (point.x**2 @ variances)
-        return self.weigh(point, means) @ means.T / self.dispersion(point) + slopes @ slopes.T / 2

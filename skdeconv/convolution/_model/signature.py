@@ -10,9 +10,9 @@ from ..._core.types import Array
 from .covariance import Covariances, LowRank
 from .transport import Aligned
 
-# A mixture's layers: its mean, the size of that mean, its variance and its estimate's variance.
-# The first two grow with the amounts, and the others with their squares.
-MEAN, SIZE, VARIANCE, ERROR = range(4)
+# A mixture's layers: its mean, its variance, the size of that mean, and its estimate's variance.
+# The even ones grow with the amounts, and the odd ones with their squares.
+MEAN, VARIANCE, SIZE, ERROR = range(4)
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,22 @@ class Signature(Aligned):
     def layers(self) -> Array:
         """Shape (4, n_types, n_genes): what :func:`mix_layers` sums over the types."""
         variances = self.covariances.variances
-        return np.array([self.means, np.abs(self.means), variances, self.mean_errors])
+        return np.array([self.means, variances, np.abs(self.means), self.mean_errors])
 
     @cached_property
     def level(self) -> float:
         """The size of an average value."""
         return float(np.abs(self.means).mean())
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        return bool((self.means < 0).any())
+
+    @cached_property
+    def marks(self) -> Array:
+        """Shape (n_types, n_genes): which type has the most of each gene, for its size."""
+        profiles = self.means / (np.abs(self.means).sum(axis=1, keepdims=True) + 1e-300)
+        return profiles.argmax(axis=0) == np.arange(len(profiles))[:, None]
 
     def take(self, genes: Array) -> "Signature":
         """Marginalise out all but the given genes, whose positions increase."""
@@ -44,26 +54,32 @@ class Signature(Aligned):
         return Signature(means, self.covariances.take(genes), errors, sketch)
 
 
-@kernel
 def mix_layers(layers: Array, amounts: Array) -> Array:
-    """Shape (4, n_genes): the layers of a mixture. Entries after the amounts are ignored."""
-    _, n_types, n_genes = layers.shape
-    mixed = np.zeros((4, n_genes))
-    for layer in range(4):
-        for j in range(n_types):
-            weight = amounts[j] if layer <= SIZE else amounts[j] ** 2
-            for g in range(n_genes):
-                mixed[layer, g] += weight * layers[layer, j, g]
+    """Shape (n_layers, n_genes): those of a mixture. Entries after the amounts are ignored."""
+    mixed = np.zeros((len(layers), layers.shape[2]))
+    _add_layers(mixed, layers, amounts)
     return mixed
+
+
+@kernel
+def _add_layers(mixed: Array, layers: Array, amounts: Array) -> None:
+    n_layers, n_types, n_genes = layers.shape
+    for layer in range(n_layers):
+        for j in range(n_types):
+            weight = amounts[j] * amounts[j] if layer % 2 else amounts[j]
+            if weight != 0:
+                for g in range(n_genes):
+                    mixed[layer, g] += weight * layers[layer, j, g]
 
 
 @kernel
 def add_amount_slopes(gradient: Array, layers: Array, amounts: Array, by_mixed: Array) -> None:
     """The chain rule through :func:`mix_layers`, from the slopes in its result."""
-    _, n_types, n_genes = layers.shape
-    for layer in range(4):
+    n_layers, n_types, n_genes = layers.shape
+    for layer in range(n_layers):
         for j in range(n_types):
-            slope = 0.0
-            for g in range(n_genes):
-                slope += layers[layer, j, g] * by_mixed[layer, g]
-            gradient[j] += slope if layer <= SIZE else 2 * amounts[j] * slope
+            by_amount, by_weight = 2 * amounts[j] if layer % 2 else 1.0, 0.0
+            if by_amount != 0:
+                for g in range(n_genes):
+                    by_weight += layers[layer, j, g] * by_mixed[layer, g]
+            gradient[j] += by_amount * by_weight

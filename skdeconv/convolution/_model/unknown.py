@@ -4,11 +4,13 @@ That type adds to every gene, by an amount that nothing describes. Two extra pro
 of it, and heavy tails the rest, so that the known types are sized by their best markers alone.
 """
 
+import math
+
 import numpy as np
 
 from ..._core.types import Array
 from .covariance import Diagonal
-from .likelihood import Likelihood, Point
+from .likelihood import Composition, Likelihood, Point
 from .signature import Signature
 
 # As a share of the average gene: errors are relative above this level, and absolute below it.
@@ -17,6 +19,9 @@ KNEE = 0.1
 _DEGREES = 4
 # The range of the log ratios' scale. Its lower end keeps a perfect fit finite.
 _SCALES = 0.01, 10.0
+# The standard error of the known types' log share, for each unit of that scale. The markers'
+# scatter is the only sign of how far the two platforms disagree.
+_KNOWN_ERROR = 1.0
 
 
 def with_stand_ins(profiles: Array) -> Signature:
@@ -28,16 +33,35 @@ def with_stand_ins(profiles: Array) -> Signature:
 class OpenLikelihood(Likelihood):
     """Each marker's log ratio to the mixture follows Student's t, and counts with a weight.
 
-    ``y`` is on the scale of the profiles. The one noise parameter is the log ratios' scale.
+    ``means`` are the known types' and ``values`` the sample's on all genes, which may be NaN.
+    The one noise parameter is the log ratios' scale.
     """
 
-    noise_names = ("scale",)
     noise_lower, noise_upper = _SCALES[:1], _SCALES[1:]
 
-    def __init__(self, signature: Signature, y: Array, weights: Array) -> None:
+    def __init__(
+        self, signature: Signature, y: Array, weights: Array, means: Array, values: Array
+    ) -> None:
         super().__init__(signature, y, fit_scale=True)
-        self.y, self.unit, self.weights = y, 1.0, weights
-        self.logs, self.n_effective = np.log(y + KNEE), weights.sum()
+        self.levels = means.mean(axis=1)
+        if (is_missing := np.isnan(values)).any():
+            means, values = means.compress(~is_missing, axis=1), values[~is_missing]
+            share_seen = np.mean(means.sum(axis=1) / self.levels) / len(is_missing)
+        else:
+            share_seen = 1.0
+        self.means, self.values = means, np.maximum(values, 0)
+        # The sample gets a mean of one over all genes, as each profile in the signature has.
+        self.level = self.values.sum() / share_seen / len(is_missing)
+        self.y, self.unit, self.weights = np.maximum(y, 0) / self.level, 1.0, weights
+        self.logs, self.n_effective = np.log(self.y + KNEE), weights.sum()
+
+    def start(self, amounts: Array, n_steps: int) -> Array:
+        profiles, y = self.signature.means, self.y
+        for _ in range(n_steps):
+            variance = (amounts @ profiles + KNEE) * (y + KNEE) / self.weights
+            amounts = self._least_squares(y, variance)
+        ratios = self.logs - np.log(amounts @ profiles + KNEE)
+        return np.append(amounts, max(np.abs(ratios).mean(), self.lower[-1]))
 
     def evaluate(self, x: Array) -> Point:
         amounts, scale = x[:-1], x[-1]
@@ -59,3 +83,17 @@ class OpenLikelihood(Likelihood):
         information[:-1, :-1] = (_DEGREES + 1) * (means * by_gene) @ means.T
         information[-1, -1] = 2 * _DEGREES * self.n_effective
         return information / ((_DEGREES + 3) * scale**2)
+
+    def composition(self, point: Point) -> Composition:
+        """The unknown type gets the RNA that the known ones leave unexplained, on all genes."""
+        fitted, per_parameter = point.x[: len(self.levels)], self.level / self.levels
+        # A trace of each type keeps the shares defined in a sample that is all unknown.
+        amounts = (fitted + 1e-9 * (not fitted.any())) * per_parameter
+        # Square roots keep a few strong genes, such as haemoglobin's, from deciding it.
+        explained = np.sqrt(np.maximum(amounts @ self.means, 0)).sum()
+        known = math.pow(explained / np.sqrt(self.values).sum(), 2)
+        unit, error = amounts.sum() / min(known, 1), _KNOWN_ERROR * self.bias(point)
+        return Composition(amounts / unit, per_parameter / unit, unit, known, error)
+
+    def bias(self, point: Point) -> float:
+        return point.x[-1]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.linalg.blas import dasum, dnrm2, dscal
 
 from ..._core.compiled import kernel
 from ..._core.optimize import minimize
@@ -19,6 +20,7 @@ _LEAST_TOTAL = 1e-4
 # In standard errors, the unit of the whitened coordinates: how near a bound counts as on it, and
 # the range of the tolerance. Rounding hides a gain much below the finer end.
 _TOUCHING, _FINEST, _COARSEST = 1e-7, 2e-6, 0.05
+_PRESSED = 0.0
 # A run that can gain nothing this near the optimum was stopped by rounding.
 _STALLED = 1e-4
 
@@ -53,17 +55,15 @@ def descend(
 
 def ridged_information(likelihood: Likelihood, point: Point) -> Array:
     """The information at ``point``, plus enough to keep steps finite along flat directions."""
-    information = likelihood.information(point)
-    dispersion = likelihood.dispersion(point)
-    _add_ridge(
-        information, point.x, point.gradient, dispersion, likelihood.n_types, likelihood.n_genes
-    )
+    information, sizes = likelihood.information(point), (likelihood.n_types, likelihood.n_genes)
+    _add_ridge(information, point.x, point.gradient, likelihood.dispersion(point), *sizes)
     return information
 
 
 def variances(likelihood: Likelihood, point: Point) -> Array:
     """Of the parameters' estimates, by the information at ``point`` and without their bounds."""
-    return (_Round(likelihood, point, _held_rows(likelihood, None)).basis ** 2).sum(axis=1)
+    whitener = _inverse_root(ridged_information(likelihood, point))
+    return (_keeping(_held_rows(likelihood, None), whitener) ** 2).sum(axis=1)
 
 
 def _held_rows(likelihood: Likelihood, held: Array | None) -> Array | None:
@@ -77,21 +77,28 @@ class _Round:
     """One NLopt run in coordinates ``u`` where the information is the identity.
 
     The parameters are ``start.x + basis @ u``. The basis keeps the equalities, and the bounds
-    become the linear constraints ``normals @ u <= slack``.
+    become the linear constraints ``normals @ u <= slack``. SLSQP's own work grows with the cube of
+    their number, so a parameter that is pressed against its lower bound sits the round out.
     """
 
     def __init__(self, likelihood: Likelihood, start: Point, held: Array | None) -> None:
         self.likelihood, self.dispersion = likelihood, likelihood.dispersion(start)
         self.start = self.best = self.latest = start
-        self.basis = whitener = _inverse_root(ridged_information(likelihood, start))
-        if held is not None:
-            free = np.linalg.qr((held @ whitener).T, "complete").Q[:, len(held) :]
-            self.basis = whitener @ free
+        information, size = ridged_information(likelihood, start), len(start.x)
+        self.pinned = np.zeros(size, bool)
+        # Beside an equality, the gradient alone does not say which way a parameter would move.
+        if held is None:
+            _pin(information, start.x, start.gradient, likelihood.lower, self.pinned)
+        whitener = _inverse_root(information).compress(~self.pinned, axis=1)
+        self.basis = _keeping(held, whitener)
         self.origin = np.zeros(self.basis.shape[1])
         self.latest_key, self.n_evals = self.origin.tobytes(), 0
-        self.normals, self.slack, self.snap = _whiten_bounds(
-            start.x, likelihood.lower, likelihood.upper, whitener, self.basis, likelihood.n_types
-        )
+
+        normals, slack = np.zeros((2 * size + 1, len(self.origin))), np.zeros(2 * size + 1)
+        self.snap, self.bounds = np.empty(size), (likelihood.lower, likelihood.upper)
+        spaces = whitener, self.basis, likelihood.n_types
+        n_bounds = _whiten_bounds(start.x, *self.bounds, *spaces, normals, slack, self.snap)
+        self.normals, self.slack = normals[:n_bounds], slack[:n_bounds]
 
     def run(self, tol: float, max_evals: int) -> bool:
         """Move ``best`` toward the optimum, and say whether it got there."""
@@ -107,31 +114,33 @@ class _Round:
             inequalities=(self.normals, self.slack),
         )
         self.n_evals = found.n_evals - 1  # the start was known
+        is_freed = min(self.best.gradient[self.pinned].tolist(), default=0) < 0
         # After a long move, the information at the start no longer gives fair units.
-        return found.converged and found.x.dot(found.x) < 4 * self.likelihood.n_genes
+        is_near = found.x.dot(found.x) < 4 * self.likelihood.n_genes
+        return found.converged and is_near and not is_freed
 
     def _evaluate(self, u: Array) -> tuple[float, Array]:
-        likelihood, point = self.likelihood, self.latest
         # SLSQP asks again for the start, and for a point that its line search accepted.
         if (key := u.tobytes()) != self.latest_key:
-            bounds = likelihood.lower, likelihood.upper
-            x = _move(self.start.x, self.basis, u, *bounds, self.snap, likelihood.n_types)
-            self.latest_key, self.latest = key, (point := likelihood.evaluate(x))
-        gradient, self.residual, self.step = _whiten_gradient(
-            point.x,
-            point.gradient,
-            self.dispersion,
-            self.basis,
-            self.normals,
-            self.slack,
-            u,
-            likelihood.n_types,
-        )
-        return point.value / self.dispersion, gradient
+            x = self.basis.dot(u)
+            _move(x, self.start.x, *self.bounds, self.snap, self.likelihood.n_types)
+            self.latest_key, self.latest = key, self.likelihood.evaluate(x)
+        gradient = self.latest.gradient.dot(self.basis)
+        return self.latest.value / self.dispersion, dscal(1 / self.dispersion, gradient)
 
     def _is_converged(self, u: Array, gradient: Array) -> bool:
-        self.best, self.best_residual = self.latest, self.residual
-        return self.residual < _FINEST or (self.residual < _COARSEST and self.step < self.tol)
+        """By the Karush-Kuhn-Tucker residual: the gradient that the bounds do not hold back."""
+        gaps = self.slack - self.normals.dot(u)
+        if min(gaps.tolist(), default=1) < _TOUCHING:
+            touching = self.normals[gaps < _TOUCHING]
+            held_back = nonnegative_minimum(touching.dot(touching.T), -touching.dot(gradient))
+            gradient = gradient + held_back.dot(touching)
+        self.best, self.best_residual = self.latest, dnrm2(gradient)
+        if not _FINEST <= self.best_residual < _COARSEST:
+            return self.best_residual < _FINEST
+        # How far a step along it would move the proportions.
+        n_types = self.likelihood.n_types
+        return dnrm2(self.basis[:n_types].dot(gradient)) < self.tol * dasum(self.best.x[:n_types])
 
 
 def _inverse_root(information: Array) -> Array:
@@ -140,91 +149,94 @@ def _inverse_root(information: Array) -> Array:
     return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
 
 
+def _keeping(held: Array | None, whitener: Array) -> Array:
+    """The directions among the whitener's that leave ``held @ x`` as it is."""
+    if held is None:
+        return whitener
+    return whitener @ np.linalg.qr((held @ whitener).T, "complete").Q[:, len(held) :]
+
+
 @kernel
 def _add_ridge(
     information: Array, x: Array, gradient: Array, dispersion: float, n_types: int, n_genes: int
 ) -> None:
+    total = 0.0
+    for j in range(n_types):
+        total += x[j]
     for i in range(len(x)):
-        own = information[i, i]
+        own, slope = information[i, i], gradient[i] / dispersion
         if i < n_types:  # no amount is less sure than the size of their sum
-            information[i, i] += 1e-12 * own + x[:n_types].sum() ** -2
+            information[i, i] += 1e-12 * own + 1 / (total * total)
         else:
             information[i, i] += 1e-3 * own if own > 0 else 1.0
         # A parameter pressed hard against its bound gets a smaller unit, for SLSQP's sake.
-        information[i, i] += (gradient[i] / dispersion) ** 2 / (100 * n_genes)
+        information[i, i] += slope * slope / (100 * n_genes)
+
+
+@kernel
+def _pin(information: Array, x: Array, gradient: Array, lower: Array, pinned: Array) -> None:
+    """Mark the parameters that are pressed against their lower bounds, and untie the others."""
+    for i in range(len(x)):
+        if x[i] <= lower[i] and gradient[i] > _PRESSED * math.sqrt(information[i, i]):
+            for k in range(len(x)):
+                information[i, k] = information[k, i] = 0.0
+            information[i, i], pinned[i] = 1.0, True
 
 
 @kernel
 def _whiten_bounds(
-    x: Array, lower: Array, upper: Array, whitener: Array, basis: Array, n_types: int
-) -> tuple:
-    """The bounds that ``basis`` can reach, as unit normals and their distances.
-
-    Also how near its bound each parameter is put on it.
-    """
-    size, n_free = basis.shape
-    normals, slack = np.zeros((2 * size + 1, n_free)), np.zeros(2 * size + 1)
-    snap, total, largest, n_bounds = np.empty(size), x[:n_types].sum(), 0.0, 0
-    for i in range(size):
-        error, length = _length(whitener[i]), _length(basis[i])
-        snap[i] = 0.01 * _TOUCHING * error
-        largest = max(largest, (i < n_types) * length)
-        for sign, room in ((-1.0, x[i] - lower[i]), (1.0, upper[i] - x[i])):
-            if room < np.inf and length > 1e-9 * error:
-                for k in range(n_free):
-                    normals[n_bounds, k] = sign * basis[i, k] / length
-                slack[n_bounds], n_bounds = max(room, 0.0) / length, n_bounds + 1
-
-    for j in range(n_types):
-        for k in range(n_free):
-            normals[n_bounds, k] -= basis[j, k]
-    length = _length(normals[n_bounds])
-    if length > 1e-9 * largest:
-        for k in range(n_free):
-            normals[n_bounds, k] /= length
-        slack[n_bounds], n_bounds = max(total - _LEAST_TOTAL, 0.0) / length, n_bounds + 1
-    return normals[:n_bounds], slack[:n_bounds], snap
-
-
-@kernel
-def _move(
-    start: Array, basis: Array, u: Array, lower: Array, upper: Array, snap: Array, n_types: int
-) -> Array:
-    x = np.dot(basis, u)
-    for i in range(len(x)):
-        x[i] = min(start[i] + x[i], upper[i])
-        if x[i] - lower[i] < snap[i]:
-            x[i] = lower[i]
-    if x[:n_types].sum() == 0:  # SLSQP's rounding overstepped the least total
-        x[:n_types] = _LEAST_TOTAL / n_types
-    return x
-
-
-@kernel
-def _whiten_gradient(
     x: Array,
-    gradient: Array,
-    dispersion: float,
+    lower: Array,
+    upper: Array,
+    whitener: Array,
     basis: Array,
+    n_types: int,
     normals: Array,
     slack: Array,
-    u: Array,
-    n_types: int,
-) -> tuple[Array, float, float]:
-    """The gradient in ``u``, and two measures of the distance to the optimum.
-
-    One is the Karush-Kuhn-Tucker residual: the length of the gradient that the touching bounds do
-    not hold back. The other is how far a step along it would move the proportions.
+    snap: Array,
+) -> int:
+    """Fill in the bounds that ``basis`` can reach, as unit normals and their distances, and count
+    them. ``snap`` gets how near its bound each parameter is put on it.
     """
-    whitened = residual = np.dot(gradient, basis) / dispersion
-    touching = normals[np.flatnonzero(slack - np.dot(normals, u) < _TOUCHING)]
-    if len(touching):
-        held_back = nonnegative_minimum(np.dot(touching, touching.T), -np.dot(touching, whitened))
-        residual = whitened + np.dot(held_back, touching)
-    step = _length(np.dot(basis[:n_types], residual)) / x[:n_types].sum()
-    return whitened, _length(residual), step
+    n_bounds, n_free, largest, total = 0, basis.shape[1], 0.0, -_LEAST_TOTAL
+    for i in range(len(x) + 1):
+        # The last row of ``normals`` sums the amounts' rows, for the bound on their total.
+        if i < len(x):
+            row, below, above = basis[i], x[i] - lower[i], upper[i] - x[i]
+            error = 0.0
+            for k in range(whitener.shape[1]):
+                error += whitener[i, k] * whitener[i, k]
+            error = math.sqrt(error)
+            snap[i] = 0.01 * _TOUCHING * error
+        else:
+            row, below, above, error = normals[-1], total, math.inf, largest
+        length = 0.0
+        for k in range(n_free):
+            length += row[k] * row[k]
+            if i < n_types:
+                normals[-1, k] += row[k]
+        length = math.sqrt(length)
+        if i < n_types:
+            largest, total = max(largest, length), total + x[i]
+        for side in range(2):
+            room = above if side else below
+            if room < math.inf and length > 1e-9 * error:
+                for k in range(n_free):
+                    normals[n_bounds, k] = (2 * side - 1) * row[k] / length
+                slack[n_bounds], n_bounds = max(room, 0.0) / length, n_bounds + 1
+    return n_bounds
 
 
 @kernel
-def _length(vector: Array) -> float:
-    return math.sqrt(np.dot(vector, vector))
+def _move(x: Array, start: Array, lower: Array, upper: Array, snap: Array, n_types: int) -> None:
+    """Add ``start`` to the step ``x``, within the bounds."""
+    n_present = 0
+    for i in range(len(x)):
+        x[i] = min(start[i] + x[i], upper[i])
+        if x[i] - lower[i] <= snap[i]:
+            x[i] = lower[i]
+        elif i < n_types:
+            n_present += 1
+    if n_present == 0:  # SLSQP's rounding overstepped the least total
+        for j in range(n_types):
+            x[j] = _LEAST_TOTAL / n_types

@@ -30,22 +30,31 @@ def coverage_and_width(model, bulk, truth):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"fit_scale": False}, {"fit_scale": False, "fit_noise": False}]
+    ("options", "most", "widest"),
+    [
+        ({"fit_scale": False, "fit_noise": False}, 0.97, 1.1),
+        ({"marker_bias": 0}, 0.97, 1.1),
+        ({"marker_bias": 0, "fit_scale": False}, 0.97, 1.1),
+        ({}, 1, 3.5),  # it allows for a shared bias, which these data lack
+    ],
 )
-def test_intervals_cover_data_from_the_model_and_no_more(options):
+def test_intervals_cover_data_from_the_model(options, most, widest):
     data = make_convolution(150, 40, concentration=0.5, random_state=0)
     model = ConvolutionDeconvolver(data.reference, **options).fit()
     coverage, width = coverage_and_width(model, data.bulk, data.proportions)
-    assert 0.93 <= coverage <= 0.975
-    assert 0.7 < width < 1.1
+    assert 0.93 <= coverage <= most
+    assert 0.7 < width < widest
 
 
-@pytest.mark.parametrize("marker_bias", ["auto", 0.2])
-def test_intervals_cover_a_shared_bias_and_no_more(study, marker_bias):
+@pytest.mark.parametrize(("marker_bias", "actual"), [("auto", 0.3), (0.2, 0.2)])
+def test_intervals_cover_a_shared_bias_and_no_more(study, marker_bias, actual):
     random = np.random.default_rng(0)
     truth, means = random.dirichlet([2] * 3, 100), study.cells.groupby(study.labels).mean()
     bulk = (
-        truth * random.lognormal(0, 0.2, truth.shape) @ means * random.lognormal(0, 0.5, (100, 600))
+        truth
+        * random.lognormal(0, actual, truth.shape)
+        @ means
+        * random.lognormal(0, 0.5, (100, 600))
     )
     model = ConvolutionDeconvolver(study.model.reference_, marker_bias=marker_bias).fit()
     coverage, width = coverage_and_width(model, bulk, truth)
@@ -69,7 +78,7 @@ def test_with_very_many_genes_an_interval_is_the_documented_allowances():
     absolute = 0.3 * reach / 3
     assert upper[2] == pytest.approx(absolute, rel=0.02)
     # The odds of two equal types take the shared bias of both.
-    in_logits = np.hypot(np.sqrt(2) * 0.6 * reach, logit(0.5 + absolute))
+    in_logits = np.hypot(np.sqrt(2) * 0.9 * reach, logit(0.5 + absolute))
     assert_allclose([-logit(lower[0]), logit(upper[0])], in_logits, rtol=0.05)
 
 
@@ -90,8 +99,9 @@ def test_the_sum_of_close_types_is_surer_than_its_parts(fit_noise):
     means[2] = means[1] * random.lognormal(0, 0.15, 60)
     truth, reference = random.dirichlet([3] * 3, 60), Reference(means, (0.2 * means) ** 2)
     bulk = np.einsum("ij,ijg->ig", truth, random.normal(means, 0.2 * means, (60, 3, 60)))
+    options = {"fit_noise": fit_noise, "marker_bias": 0}
     fine, grouped = (
-        ConvolutionDeconvolver(reference, fit_noise=fit_noise, type_groups=groups).fit()
+        ConvolutionDeconvolver(reference, type_groups=groups, **options).fit()
         for groups in (None, {"close": [1, 2]})
     )
     coverage, width = coverage_and_width(grouped, bulk, truth @ [[1, 0], [0, 1], [0, 1]])

@@ -9,7 +9,7 @@ from scipy.integrate import quad
 from skdeconv import gradient_loglik, loglik_multivariate
 from skdeconv.convolution._model.counting import CountingLikelihood
 from skdeconv.convolution._model.covariance import Diagonal, Full, LowRank
-from skdeconv.convolution._model.likelihood import ExactLikelihood
+from skdeconv.convolution._model.exact import ExactLikelihood
 from skdeconv.convolution._model.platform import PlatformLikelihood
 from skdeconv.convolution._model.signature import Signature
 from skdeconv.convolution._model.unknown import KNEE, OpenLikelihood, with_stand_ins
@@ -117,11 +117,11 @@ def test_the_platform_likelihood_is_a_density():
 def test_the_counting_likelihood_is_scipys_negative_binomial(seed):
     signature, _, y, x = random_problem("diagonal", seed)
     counts, amounts, platform = np.r_[0, 1, np.abs(y[2:]).round()], x[:3], x[3]
-    likelihood = CountingLikelihood(signature, 0.7 * counts, False)
+    likelihood = CountingLikelihood(signature, 0.7 * counts, False, 0.7)
     mean = amounts @ np.abs(signature.means) + likelihood.stray
     shape = 1 / (platform + amounts**2 @ signature.mean_errors / mean**2)
     expected = stats.nbinom.logpmf(counts, shape, shape / (shape + mean / 0.7)).sum()
-    assert_allclose(likelihood.evaluate(x[:4]).value, -expected)
+    assert_allclose(likelihood.log_likelihood(likelihood.evaluate(x[:4])), expected)
     assert_gradient_matches_differences(likelihood, x[:4])
 
 
@@ -130,7 +130,8 @@ def test_the_counting_likelihood_is_scipys_negative_binomial(seed):
 def test_the_open_likelihood_is_scipys_t_but_for_a_constant(seed):
     random = np.random.default_rng(seed)
     signature, (y, weights) = with_stand_ins(random.random((3, 9))), random.random((2, 9))
-    likelihood, points = OpenLikelihood(signature, y, weights), random.uniform(0.1, 1, (2, 6))
+    likelihood = OpenLikelihood(signature, y, weights, signature.means[:3], np.ones(9))
+    points = random.uniform(0.1, 1, (2, 6))
 
     def excess(x):
         ratios = np.log((y + KNEE) / (x[:-1] @ signature.means + KNEE))

@@ -5,12 +5,11 @@ from numpy.testing import assert_allclose
 from skdeconv import ConvolutionDeconvolver, Reference
 from skdeconv.convolution._model import atlas
 from skdeconv.convolution._model.covariance import Full, LowRank
-from skdeconv.convolution._model.likelihood import ExactLikelihood
+from skdeconv.convolution._model.exact import ExactLikelihood
 from skdeconv.convolution._model.signature import Signature
 from skdeconv.convolution._model.sketch import sketch
 from skdeconv.convolution._solver.search import solve
 from skdeconv.convolution._solver.slsqp import Stopping, descend
-from skdeconv.convolution._solver.start import start_from
 
 
 def close_types(n_types, n_genes, n_samples, n_factors=3):
@@ -36,7 +35,7 @@ def test_a_type_is_not_left_at_zero_when_its_covariance_shows_it():
     stopping, centre, n_trapped = Stopping(1e-6, 500), np.full(6, 1 / 6), 0
     for y in bulk:
         likelihood = ExactLikelihood(Signature(means, covariances, 0 * means), y, False)
-        starts = start_from(likelihood, centre, 3), centre, *(0.98 * np.eye(6) + 0.02 * centre)
+        starts = likelihood.start(centre, 3), centre, *(0.98 * np.eye(6) + 0.02 * centre)
         values = [descend(likelihood, start, stopping).point.value for start in starts]
         n_trapped += values[0] > min(values) + 0.01
         assert solve(likelihood, stopping).point.value < min(values) + 0.01
@@ -59,6 +58,6 @@ def test_a_rehearsal_changes_no_estimate(monkeypatch, weak, fit_noise):
     reference = Reference(means, covariances.to_array() + weak * neighbours(160))
     model = ConvolutionDeconvolver(reference, fit_scale=fit_noise, fit_noise=fit_noise, tol=1e-7)
     rehearsed = model.fit().predict(bulk)
-    assert model._engine.panel.signature.sketch is not None
+    assert model._engine.plans[0].panel.signature.sketch is not None
     monkeypatch.setattr(atlas, "sketch", lambda covariances: None)
     assert_allclose(model.fit().predict(bulk), rehearsed, atol=1e-5)

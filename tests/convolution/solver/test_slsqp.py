@@ -1,5 +1,6 @@
 import signal
 import traceback
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skdeconv import ConvolutionDeconvolver, Reference, loglik_multivariate
 from skdeconv.convolution._model.counting import CountingLikelihood
 from skdeconv.convolution._model.covariance import Diagonal
-from skdeconv.convolution._model.likelihood import ExactLikelihood
+from skdeconv.convolution._model.exact import ExactLikelihood
 from skdeconv.convolution._model.platform import PlatformLikelihood
 from skdeconv.convolution._model.signature import Signature
 from skdeconv.convolution._solver.search import solve
@@ -103,7 +104,7 @@ def test_running_out_of_evaluations_warns_and_names_the_samples(study):
         assert not model.diagnose(study.bulk).converged.any()
 
 
-@pytest.mark.parametrize("kind", [PlatformLikelihood, CountingLikelihood])
+@pytest.mark.parametrize("kind", [PlatformLikelihood, partial(CountingLikelihood, step=1)])
 def test_scipy_cannot_improve_on_an_optimum_or_leave_its_zeros(kind):
     data = make_convolution(
         10, 60, 4, correlation=0, platform_noise=0.3, concentration=0.3, random_state=0

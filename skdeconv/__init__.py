@@ -1,6 +1,6 @@
 """Count imputation and cell-type deconvolution as scikit-learn estimators."""
 
-from . import datasets, metrics, plotting, trends
+from . import compare, datasets, metrics, plotting, trends
 from .convolution import (
     ConvolutionDeconvolver,
     Reference,
@@ -21,6 +21,7 @@ __all__ = [
     "PLNPCAImputer",
     "PLNPCAResult",
     "Reference",
+    "compare",
     "datasets",
     "gradient_loglik",
     "hessian_loglik",

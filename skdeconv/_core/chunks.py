@@ -117,6 +117,13 @@ class Chunks:
         matrix = self.gather(rows)
         return matrix if self.var is None else self._wrap(matrix, self._obs.iloc[rows])
 
+    def blank_row(self) -> Table:
+        """A row of zeros in the form that :meth:`take` gives, for which nothing is read."""
+        zeros = np.zeros((1, self.shape[1]), self.dtype)
+        kind = type(self._matrix._meta) if self.is_lazy else sparse.csr_matrix
+        matrix = kind(zeros).tocsr() if self.is_sparse else zeros
+        return matrix if self.var is None else self._wrap(matrix, self._obs.iloc[:1])
+
     def map_tables(self, method: Callable[..., Any], *per_row: Any) -> list[Any]:
         """``method(table, *per_row)`` of each chunk, in the form that :meth:`take` gives."""
         return self.map(*self._on_tables(method), *per_row)

@@ -85,6 +85,7 @@ class TableReader:
         self.labels: list[Any] | None = None
         self.obs_labels: list[Any] = []
         self.var: Any = None
+        self.row_numbers: Array | None = None  # for messages, if it is a sample of a larger table
         if is_anndata(X):
             matrix, self.var, *_ = find_layer(X, layer, name)
             self.labels, self.obs_labels = self.var.index.tolist(), keys_among(obs, X.obs)
@@ -128,6 +129,8 @@ class TableReader:
         return f"column {self.all_labels[position]!r}"
 
     def row_name(self, position: int) -> str:
+        if self.index is None and self.row_numbers is not None:
+            position = self.row_numbers[position]
         label = int(position) if self.index is None else self.index[[position]].tolist()[0]
         return f"row {label!r}"
 
@@ -178,6 +181,15 @@ class TableReader:
         series = nw.from_native(self._columns([position]), eager_only=True)[:, 0]
         is_categorical = series.dtype in (nw.Categorical, nw.Enum)
         return series.drop_nulls().unique().sort().to_list() if is_categorical else None
+
+    def categories(self, position: int) -> list[Any]:
+        """All that a column's dtype lists, used or not."""
+        if position >= self.shape[1]:
+            return self._obs.categories(position - self.shape[1])
+        series = nw.from_native(self._columns([position]), eager_only=True)[:, 0]
+        # A polars Categorical declares nothing: it lists whatever any such column has held.
+        is_declared = is_pandas_dataframe(self._data) or series.dtype == nw.Enum
+        return series.cat.get_categories().to_list() if is_declared else []
 
     def holds_text(self, positions: Sequence[int]) -> bool:
         """Whether any of some columns has text, or categories that are not numbers."""

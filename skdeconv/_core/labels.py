@@ -6,9 +6,11 @@ from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn.base import OneToOneFeatureMixin
 
 from .messages import listing
+from .sklearn_private import output_library as output_library
+from .sklearn_private import unlabelled as unlabelled
 from .types import Array, Table
 
 ABSENT, AMBIGUOUS = -1, -2
@@ -94,17 +96,15 @@ def is_blank(value: Any) -> bool:
     return value is None or str(value == value) in ("False", "<NA>")
 
 
-def output_library(estimator: Any) -> str:
-    """What ``set_output``, or else the global setting, asks for: default, pandas or polars."""
-    own = getattr(estimator, "_sklearn_output_config", {})
-    return own.get("transform", get_config()["transform_output"])
+def input_names(estimator: Any, labels: Iterable[Any] | None, input_features: Any) -> Array:
+    """The names of a fitted estimator's input, checked against those that a caller gives.
 
-
-def unlabelled(estimator: Any) -> Any:
-    """A twin of a fitted estimator that returns arrays, whatever ``set_output`` says."""
-    twin = copy(estimator)
-    twin._sklearn_output_config = {"transform": "default"}
-    return twin
+    scikit-learn takes only text for names, so its containers call columns of years x0, x1, ...
+    """
+    if input_features is not None and not all(isinstance(label, str) for label in labels or ()):
+        estimator = copy(estimator)
+        vars(estimator).pop("feature_names_in_", None)
+    return OneToOneFeatureMixin.get_feature_names_out(estimator, input_features)
 
 
 def labelled(

@@ -7,7 +7,8 @@ from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from sklearn.utils._param_validation import (
+
+from .sklearn_private import (
     HasMethods,
     Interval,
     InvalidParameterError,

@@ -15,8 +15,9 @@ from sklearn.utils import Bunch, Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from .._core.chunks import Chunks, is_chunked
 from .._core.frames import TableReader
-from .._core.labels import is_blank, label_array, labelled, output_library
+from .._core.labels import input_names, is_blank, label_array, labelled, output_library, unlabelled
 from .._core.messages import warn
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
@@ -50,6 +51,7 @@ from ._outputs import filled_table, fit_indicator, for_set_output, with_indicato
 from ._solver.fitting import fit_rank, stopping_rule
 from ._solver.rounds import Fit
 from ._solver.row_posteriors import solve_rows
+from ._streaming import by_chunks, sample_rows
 from .rank import rank_curve
 
 _TOL, _EXACT_TOL = 5e-4, 1e-6
@@ -103,6 +105,11 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         count column that had any in ``fit``.
     layer : str, optional
         The layer of an AnnData that holds the counts. By default they are its ``X``.
+    subsample : int, default=20000
+        How many rows :meth:`fit` learns from, drawn at random, when ``X`` is a Dask or Zarr array
+        or an AnnData on disk. A table in memory is used whole. :meth:`transform`, :meth:`latent`,
+        :meth:`expected_counts` and :meth:`presence_probability` go through such a table by chunks,
+        and return a lazy Dask array for one.
     tol : float or "auto", default="auto"
         The fit stops when a round of the solver raises the evidence lower bound (ELBO) by less
         than this for each observed cell. The fills then move by about ``sqrt(2 * tol)`` standard
@@ -186,6 +193,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         "output": [StrOptions({"table", "counts", "latent"})],
         "add_indicator": [FLAG],
         "layer": [str, None],
+        "subsample": [POSITIVE_INTEGER],
         "tol": [NON_NEGATIVE, StrOptions({"auto"})],
         "max_iter": [POSITIVE_INTEGER],
         "random_state": ["random_state"],
@@ -210,6 +218,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         output: Literal["table", "counts", "latent"] = "table",
         add_indicator: bool = False,
         layer: str | None = None,
+        subsample: int = 20_000,
         tol: float | Literal["auto"] = "auto",
         max_iter: int = 300,
         random_state: int | np.random.RandomState | None = None,
@@ -230,6 +239,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.output = output
         self.add_indicator = add_indicator
         self.layer = layer
+        self.subsample = subsample
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -305,6 +315,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         ndarray of shape (n, p)
         """
+        if is_chunked(X, self.layer):
+            return self._stream(X, "expected_counts")
         lines, table = self._read(X)
         return self._by_row(lines, self._forecaster.expected_counts(table))
 
@@ -322,6 +334,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (n, q)
             On the training table they are uncorrelated, with variances ``explained_variance_``.
         """
+        if is_chunked(X, self.layer):
+            return self._stream(X, "latent")
         lines, table = self._read(X)
         return self._by_row(lines, self._scores(table), self._axis_names())
 
@@ -341,6 +355,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         ndarray of shape (n, p)
         """
+        if is_chunked(X, self.layer):
+            return self._stream(X, "presence_probability")
         lines, table = self._read(X)
         if self.presence_intercept_ is None:
             raise ValueError("presence_probability needs a fit with zero_inflation=True.")
@@ -527,7 +543,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         -------
         ndarray of shape (n_features_out,)
         """
-        names_in = names = super().get_feature_names_out(input_features)
+        check_is_fitted(self)
+        names_in = names = input_names(self, self._layout.labels, input_features)
         if self.output != "table":
             names = names[self.count_columns_] if self.output == "counts" else self._axis_names()
         if self.indicator_ is None:
@@ -561,6 +578,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @single_threaded_blas()
     def _transform(self, X: Table, rows: Rows | None = None) -> Table:
+        if is_chunked(X, self.layer):
+            return self._stream(X, "transform")
         lines, table = self._read(X)
         if rows and len(rows.mean) < table.shape[0]:
             rows = None
@@ -571,6 +590,15 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             result = filled_table(lines, self._layout, fills, whole=self.output == "table")
         result = with_indicators(result, lines.whole, self._layout, self.indicator_)
         return for_set_output(result, output_library(self), lines.whole.index)
+
+    def _stream(self, X: Table, method: str) -> Table:
+        check_is_fitted(self)
+        chunks, library = Chunks(X, self.layer, self._layout.obs_labels), output_library(self)
+        result = by_chunks(chunks, getattr(unlabelled(self), method), library)
+        if method == "transform":
+            return for_set_output(result, library, chunks.index)
+        columns = self._axis_names() if method == "latent" else self._count_labels()
+        return labelled(library, result, columns, chunks.index)
 
     def _model(self) -> CountModel:
         exact = not self.fit_dispersion and self.alpha == 0
@@ -648,7 +676,12 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _learn_input(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Layout, CountTable]:
         """Learn the columns' roles, and read the rows that have something to teach."""
-        lines = self._open(X, named_columns(self.covariates, self.cell_covariates, self.offset))
+        named, rows = named_columns(self.covariates, self.cell_covariates, self.offset), None
+        if is_chunked(X, self.layer):
+            chunks = Chunks(X, self.layer, named)
+            X, sample_weight, rows = sample_rows(X, chunks, sample_weight, self.subsample)
+        lines = self._open(X, named)
+        lines.reader.row_numbers = rows
         reader, weights = lines.reader, lines.weights(sample_weight, "sample_weight")
         layout = Layout.learn(
             reader,

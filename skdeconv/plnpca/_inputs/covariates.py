@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.frames import TableReader
-from ..._core.labels import fold, is_blank, tidy
+from ..._core.labels import fold, is_blank, match_labels, tidy
 from ..._core.times import spells_number
 from ..._core.types import Array
 
@@ -25,6 +25,9 @@ class Covariate:
     positions: Sequence[int]
     levels: list[str] | None  # of a categorical covariate
     n_baselines: int  # 1 if an intercept stands for the first level
+    # Levels that the dtype declares and no row had, as in a fold. They get the average effect.
+    unseen: tuple[str, ...] = ()
+    shares: tuple[float, ...] = ()  # of the rows, for each of ``levels``
 
     @classmethod
     def learn(
@@ -35,7 +38,10 @@ class Covariate:
         levels = sorted(set(_read_text(reader, positions)[0]), key=lambda x: (fold(x), x))
         if declared := reader.declared_levels(positions[0]):
             levels = list(dict.fromkeys([*map(_spell, declared), *levels]))
-            return cls(name, positions, levels, int(intercept))
+            listed = map(_spell, reader.categories(positions[0]))
+            unseen = tuple(level for level in listed if level not in levels)
+            seen = cls(name, positions, levels, 0).encode(reader).mean(axis=(0, 1))
+            return cls(name, positions, levels, int(intercept), unseen, tuple(seen))
 
         spellings: dict[str, str] = {}
         for other in levels:
@@ -64,16 +70,15 @@ class Covariate:
         if self.levels is None:
             return _read_numbers(reader, self.positions)[:, :, None]
         text, found = _read_text(reader, self.positions)
-        codes = {fold(level): code for code, level in enumerate(self.levels)}
-        exact = {level: code for code, level in enumerate(self.levels)}
-        coded = np.array([exact.get(t, codes.get(fold(t), -1)) for t in text])[found]
+        coded = match_labels(text, [*self.levels, *self.unseen])[found]
         for row, column in np.argwhere(coded < 0)[:1]:
             raise ValueError(
                 f"Covariate {self.name!r} has the level {text[found[row, column]]!r} in "
                 f"{reader.entry_name(row, self.positions[column])}, which fit did not see. Its "
                 f"levels start {self.levels[:8]}."
             )
-        return coded[:, :, None] == np.arange(self.n_baselines, len(self.levels))
+        terms = np.vstack([np.eye(len(self.levels)), *[self.shares] * len(self.unseen)])
+        return terms[:, self.n_baselines :][coded]
 
 
 @dataclass(frozen=True)

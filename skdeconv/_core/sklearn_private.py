@@ -1,0 +1,38 @@
+"""All that we use of scikit-learn's private names. Each has no public counterpart."""
+
+from copy import copy
+from typing import Any
+
+from sklearn import get_config
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    InvalidParameterError,
+    MissingValues,
+    StrOptions,
+    validate_parameter_constraints,
+)
+
+__all__ = [
+    "HasMethods",
+    "Interval",
+    "InvalidParameterError",
+    "MissingValues",
+    "StrOptions",
+    "output_library",
+    "unlabelled",
+    "validate_parameter_constraints",
+]
+
+
+def output_library(estimator: Any) -> str:
+    """What ``set_output``, or else the global setting, asks for: default, pandas or polars."""
+    own = getattr(estimator, "_sklearn_output_config", {})
+    return own.get("transform", get_config()["transform_output"])
+
+
+def unlabelled(estimator: Any) -> Any:
+    """A twin of a fitted estimator that returns arrays, whatever ``set_output`` says."""
+    twin = copy(estimator)
+    twin._sklearn_output_config = {"transform": "default"}
+    return twin

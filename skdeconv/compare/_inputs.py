@@ -195,7 +195,11 @@ class _Reader:
 
     def _check_order(self, names: Array, name: str) -> None:
         """Rows are paired by position, which their names must not contradict."""
-        ours, theirs = (np.array([fold(label) for label in one]) for one in (self.names, names))
+        # A sheet's empty lines turn its whole numbers into floats.
+        ours, theirs = (
+            np.array([fold(label).removesuffix(".0") for label in one])
+            for one in (self.names, names)
+        )
         differs = (ours != theirs) & self.kept
         if differs.any() and set(ours) == set(theirs):
             raise ValueError(

@@ -140,6 +140,8 @@ def test_numbered_samples_must_agree_too():
     samples, numbers = X.set_axis(range(101, 109)), [101, 102, 103, 104, 106, 107, 108, 109]
     with pytest.raises(ValueError, match="106 where X has sample 105"):
         read(SHEET.group.set_axis(numbers), samples=samples)
+    with pytest.raises(ValueError, match="another order"):
+        read(SHEET.group.set_axis(np.arange(108.0, 100, -1)), samples=samples)
     assert_same(read(SHEET.group.reset_index(drop=True), samples=samples), read(SHEET.group))
 
 

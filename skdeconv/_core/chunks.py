@@ -21,7 +21,7 @@ from .resources import require_memory
 from .types import Array, Table
 
 # A chunk that we cut ourselves holds about this many stored values, in at least so many rows.
-_CHUNK_VALUES, _LEAST_ROWS = 2**19, 256
+_CHUNK_VALUES, _LEAST_ROWS = 2**18, 256
 # Rows of a CSC matrix, or scattered rows of a file, cost up to this many times their own reading.
 _MOST_REREADS = 32
 

@@ -37,7 +37,7 @@ def save_atlas(atlas: Atlas, path: Path) -> None:
     else:
         arrays["covariances"] = covariances.to_array()
     if atlas.calibration:
-        by_type, baseline = atlas.calibration[:4], getattr(atlas.calibration, "baseline", 1)
+        *by_type, baseline = atlas.calibration
         arrays |= zip(_CALIBRATION, by_type, strict=True)
         arrays |= {} if baseline == 1 else {_BASELINE: baseline}
     header = {
@@ -174,9 +174,7 @@ def _atlas(header: dict[str, Any], entries: dict[str, Array]) -> Atlas:
     calibration = None
     if "calibration_yields" in entries:
         by_type = (entries[name] for name in _CALIBRATION)
-        calibration = Calibration(
-            *by_type, *([float(entries[_BASELINE])] if _BASELINE in entries else [])
-        )
+        calibration = Calibration._make([*by_type, float(entries.get(_BASELINE, 1))])
     profiles = Profiles(*(entries[name] for name in _PROFILES))
     sizes = Sizes(*(entries[name] for name in _SIZES))
     parts = profiles, sizes, markers, covariances, header["n_markers"], calibration

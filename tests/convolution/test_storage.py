@@ -14,6 +14,7 @@ from skdeconv import ConvolutionDeconvolver, Reference
 from skdeconv.datasets import make_convolution
 
 VERSION_1 = Path(__file__).with_name("reference_v1.npz")
+VERSION_2 = VERSION_1.with_name("reference_v2.npz")
 
 
 def test_a_version_1_file_opens_whole():
@@ -36,9 +37,25 @@ def test_a_version_1_file_opens_whole():
     assert_allclose(model.predict(bulk), [[0.2579, 0.2758, 0.4663]], atol=1e-3)
 
 
-def test_saving_again_loses_nothing(tmp_path):
-    Reference.load(VERSION_1).save(tmp_path / "again")
-    with np.load(VERSION_1) as old, np.load(tmp_path / "again") as new:
+def test_a_version_2_file_opens_whole():
+    """Never rewrite this file either.
+
+    It holds the signature below, calibrated on three controls whose platform gave each gene a bias.
+    """
+    random = np.random.default_rng(0)
+    means = np.ceil(random.lognormal(3, 1, 1000) * random.lognormal(0, 1, (2, 1000)))
+    control = [[0.3, 0.7]] @ means * random.lognormal(0, 0.8, 1000)
+    reference = Reference.load(VERSION_2)
+    assert_array_equal(reference._atlas.profiles.means, means)
+    assert reference._atlas.calibration.baseline == pytest.approx(0.80180, abs=1e-5)
+    found = ConvolutionDeconvolver(reference, unknown=True).fit().predict(control)
+    assert_allclose(found, [[0.3, 0.7, 0]], atol=0.06)
+
+
+@pytest.mark.parametrize("path", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_saving_again_loses_nothing(tmp_path, path):
+    Reference.load(path).save(tmp_path / "again")
+    with np.load(path) as old, np.load(tmp_path / "again") as new:
         assert set(old) == set(new)
         for name in old:
             assert_array_equal(new[name], old[name])

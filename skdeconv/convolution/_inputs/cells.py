@@ -109,10 +109,12 @@ def _have_own_units(rows: Array) -> bool:
 
     In a single cell, one count is the least value above zero, and many genes have it.
     """
-    ones = np.where(rows > 0, rows, np.inf).min(axis=1)
+    ones, totals = np.where(rows > 0, rows, np.inf).min(axis=1), rows.sum(axis=1)
     n_zeros, n_ones = (rows == 0).sum(axis=1), (rows == ones[:, None]).sum(axis=1)
     are_counts = np.mean((n_zeros >= n_ones) & (n_ones > 2)) > 0.5
-    return bool(are_counts and np.median(ones) != 1 and len(np.unique(ones.round(6))) > 2)
+    if not are_counts or np.median(ones) == 1 or len(np.unique(ones.round(6))) < 3:
+        return False
+    return bool(np.log(totals).std() < np.log(totals / ones).std())  # the units made them alike
 
 
 def row_totals(table: Expression) -> tuple[Array | None, float]:

@@ -120,11 +120,11 @@ def overlap_message(
 ) -> str:
     """Say how few markers a table has, and the likely reason."""
     theirs, rows = table.genes, table.index
-    assert genes is not None
-    assert theirs is not None
-    message = (
-        f"X has {n_found} of the {len(markers)} markers, and needs at least {needed}; its "
-        f"{len(theirs)} columns share {n_shared} of the reference's {len(genes)} genes. "
+    message = f"X has {n_found} of the {len(markers)} markers, and needs at least {needed}"
+    if genes is None or theirs is None:
+        return f"{message}. It shares {n_shared} genes with the reference: check their names."
+    message += (
+        f"; its {len(theirs)} columns share {n_shared} of the reference's {len(genes)} genes. "
         f"The reference has {listing(genes[markers])}. X has {listing(theirs)}."
     )
     if rows is not None and (GeneIndex(genes).find(label_array(rows)) >= 0).sum() >= needed:

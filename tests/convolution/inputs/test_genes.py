@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -63,8 +64,15 @@ def test_too_small_an_overlap_gives_counts_and_examples(study):
         study.model.predict(bulk)
 
 
+def test_scoring_cells_that_share_no_gene_says_so(study):
+    with pytest.raises(ValueError, match="X has 0 of the"):
+        study.model.score(renamed(study.cells, "Other{}".format), study.labels)
+
+
 def test_different_naming_schemes_are_named(study):
-    with pytest.raises(ValueError, match="reference has symbols and X has Ensembl ids"):
+    with pytest.raises(
+        ValueError, match=r"has symbols and X has Ensembl ids.*gene_aliases.*fetch_human_genes"
+    ):
         study.model.predict(renamed(study.bulk, "ENSG{:011}".format))
 
 
@@ -116,3 +124,75 @@ def test_names_given_apart_are_missed_in_unnamed_samples(study):
     for named in (model, ConvolutionDeconvolver(model.reference_).fit()):
         with pytest.warns(UserWarning, match="does not have valid feature names"):
             assert_allclose(named.predict(study.bulk.to_numpy()), study.clean)
+
+
+ID, SYMBOL, VERSIONED = "ENSG{:011}".format, "Gene{}".format, "ENSG{:011}.7".format
+ALIASES = {ID(i): SYMBOL(i) for i in range(700)}
+JOINED = [
+    "ENSG{0:011}.3|Gene{0}",
+    "Gene{0}|ENSG{0:011}",
+    "Gene{0}_ENSG{0:011}",
+    "Gene{0} (ENSG{0:011}.1)",
+]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [(SYMBOL, ID), (SYMBOL, VERSIONED), (VERSIONED, SYMBOL), (ID, "GENE{} ".format), (ID, ID)],
+)
+@pytest.mark.parametrize(
+    "aliases",
+    [
+        ALIASES,
+        pd.Series({**{f"{key}.2": value for key, value in ALIASES.items()}, ID(9999): None}),
+        {value: [key] for key, value in ALIASES.items()},
+    ],
+    ids=["dict", "series with versions and a gap", "lists of ids"],
+)
+def test_aliases_match_in_both_directions(study, ours, theirs, aliases):
+    model = fit(renamed(study.cells, ours), study.labels, gene_aliases=aliases)
+    assert_allclose(model.predict(renamed(study.bulk, theirs).iloc[:, ::-1]), study.clean)
+
+
+@pytest.mark.parametrize("joined", JOINED)
+@pytest.mark.parametrize("plain", [ID, SYMBOL, JOINED[0].replace(".3", ".8").format])
+def test_labels_that_join_an_id_and_a_symbol_match_either(study, joined, plain):
+    for ours, theirs in (joined.format, plain), (plain, joined.format):
+        model = fit(renamed(study.cells, ours), study.labels)
+        assert_allclose(model.predict(renamed(study.bulk, theirs).iloc[:, ::-1]), study.clean)
+
+
+def test_ids_that_share_a_symbol_are_summed_each_over_its_own_length(study):
+    aliases = {ID(i): SYMBOL(i % 600) for i in range(900)}
+    lengths = pd.Series(np.random.default_rng(0).uniform(300, 9000, 900), list(aliases))
+    rates = np.c_[study.bulk * np.repeat([0.25, 1], 300), 0.75 * study.bulk.iloc[:, :300]]
+    reads = renamed(pd.DataFrame(rates * lengths.to_numpy()), VERSIONED)
+    model = fit(study.cells, study.labels, gene_aliases=aliases, gene_lengths=lengths)
+    assert_allclose(model.predict(reads), study.clean, atol=1e-7)
+
+
+def test_a_symbol_for_two_of_the_references_genes_stands_for_neither(study):
+    first, second = study.model.markers_[:2]
+    aliases = ALIASES | {ID(second): SYMBOL(first)}
+    model = fit(renamed(study.cells, ID), study.labels, gene_aliases=aliases)
+    expected = study.model.predict(study.bulk.drop(columns=[SYMBOL(first), SYMBOL(second)]))
+    assert_allclose(model.predict(study.bulk), expected)
+
+
+@pytest.mark.parametrize("key", [ID, SYMBOL])
+@pytest.mark.parametrize("theirs", [VERSIONED, SYMBOL])
+def test_lengths_are_found_by_any_name_and_a_gene_without_one_is_left_out(study, key, theirs):
+    lengths = np.random.default_rng(0).uniform(300, 9000, 600)
+    given = {key(i): lengths[i] if i >= 40 else np.nan for i in range(20, 600)}
+    model = fit(study.cells, study.labels, gene_aliases=ALIASES, gene_lengths=given)
+    found = model.predict(renamed(study.bulk * lengths, theirs))
+    assert_allclose(found, study.model.predict(study.bulk.iloc[:, 40:]), atol=1e-7)
+
+
+def test_wrong_lengths_are_named(study):
+    for length in 0, -5, np.inf, "long":
+        with pytest.raises(ValueError, match="not a positive number for 'Gene3'"):
+            fit(study.cells, study.labels, gene_lengths={"Gene2": 900, "Gene3": length})
+    model = fit(study.cells, study.labels, gene_lengths=dict.fromkeys(ALIASES, 1000))
+    with pytest.raises(ValueError, match=r"gene_lengths lacks 600 of the 600.*gene_aliases"):
+        model.predict(study.bulk)

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from skdeconv import ConvolutionDeconvolver
+from skdeconv.datasets import load_pbmc
 
 
 def test_means_and_sizes_are_those_of_the_rows(study):
@@ -46,3 +47,28 @@ def test_one_donor_and_a_type_seen_in_one_donor(study):
 
     assert_allclose(predict(["only"] * 240), study.clean, atol=1e-8)
     assert_allclose(predict(np.arange(240) % 3 * (study.labels != "B")), study.truth, atol=0.06)
+
+
+def test_a_type_with_ten_cells_keeps_most_of_its_share():
+    blood, random = load_pbmc(), np.random.default_rng(0)
+
+    def shares(name, n_cells):
+        own = random.permutation(np.flatnonzero(blood.labels == name))[:n_cells]
+        rows = np.append(np.flatnonzero(blood.labels != name), own)
+        model = ConvolutionDeconvolver().fit(blood.cells[rows], blood.labels[rows])
+        return model.predict(blood.bulk)[:, model.cell_types_ == name].mean()
+
+    names = "Monocytes", "B cells", "NK cells"
+    ratios = [np.mean([shares(name, 10) for _ in range(5)]) / shares(name, None) for name in names]
+    assert 0.7 < min(ratios) <= max(ratios) < 1.3
+
+
+def test_only_a_type_with_few_cells_leans_on_the_others_and_so_comes_closer(draw_counts):
+    types = np.repeat([0, 1, 2], [6, 100, 400])
+    cells, truth = draw_counts(types, 0), draw_counts(np.zeros(2000, int), 1).mean(axis=0)
+    found = ConvolutionDeconvolver(n_markers="all").fit(cells, types).reference_.means
+    plain = np.array([cells[types == j].mean(axis=0) for j in range(3)])
+    assert_allclose(found[1:], plain[1:])
+    leant, as_seen = (np.sqrt(means[0] / means[0].sum()) for means in (found, plain))
+    errors = [np.sum((roots - np.sqrt(truth / truth.sum())) ** 2) for roots in (leant, as_seen)]
+    assert errors[0] < errors[1]

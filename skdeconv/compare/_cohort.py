@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.labels import label_array
 from .._core.types import Array
-from ._mixtures import Mixture
+from ..convolution._engine import Mixture
 
 # A reference's zero means little, so every type gets this share of a gene's average on top.
 _BACKGROUND = 0.1

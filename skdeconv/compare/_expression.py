@@ -13,7 +13,6 @@ from ..convolution import ConvolutionDeconvolver
 from ._cohort import Cohort, relative_cohort
 from ._gene_fits import Evidence, GeneFits
 from ._inputs import Design, read_design
-from ._mixtures import mixtures
 
 # The groups must stand out from this many shuffles of them, which is a test at the 5% level.
 _SHUFFLES = 19
@@ -75,7 +74,7 @@ def compare_expression(
     >>> np.argwhere(compare_expression(model, bulk, is_case).qvalue < 0.05)
     array([[2, 7]])
     """
-    proportions, _, references = mixtures(model, X, all_genes=True)
+    proportions, _, references = model._mixtures(X, all_genes=True)
     design = read_design(X, proportions, group, covariates)
     shares = proportions[design.kept]
     n_samples, n_types = shares.shape

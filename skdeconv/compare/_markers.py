@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._core.types import Array
-from ._mixtures import Mixture
+from ..convolution._engine import Mixture
 from ._regression import GroupEffect
 
 # Errors are relative above this share of a typical marker's expression, and absolute below it.

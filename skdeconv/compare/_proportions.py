@@ -13,7 +13,6 @@ from .._core.validation import LEVEL, validated
 from ..convolution import ConvolutionDeconvolver
 from ._inputs import Design, read_design
 from ._markers import disagreement
-from ._mixtures import mixtures
 from ._regression import GroupEffect
 
 # The relative error of the RNA that a type is taken to yield.
@@ -101,7 +100,7 @@ def comparison(
     subjects: Any,
     level: float,
 ) -> Comparison:
-    proportions, unexplained, references = mixtures(model, X, all_genes=False)
+    proportions, unexplained, references = model._mixtures(X, all_genes=False)
     design = read_design(X, proportions, group, covariates, subjects)
     proportions, regress = proportions[design.kept], GroupEffect(design)
     _warn_of_other_fit(unexplained[design.kept], design, regress)

@@ -15,7 +15,7 @@ from ..._core.compiled import kernel
 from ..._core.elementary import log1p, log_rising_ratio
 from ..._core.types import Array
 from .likelihood import Likelihood, Point
-from .signature import SIZE, Signature, add_amount_slopes, mix_layers
+from .signature import Signature
 
 # Stray RNA gives every gene this share of the average marker, so that no count is impossible.
 _STRAY = 0.01
@@ -69,10 +69,10 @@ def _zeros_and_step(ordered: Array, near_zero: float) -> tuple[float, float]:
 
 
 class CountingLikelihood(Likelihood):
-    """``step`` is what one count is worth in ``y``. The one noise parameter is the variance of a
-    gene's relative bias.
+    """Its one noise parameter is the variance of a gene's relative bias.
 
-    The reference's covariances play no part: between single cells they are mostly counting noise.
+    ``step`` is what one count is worth in ``y``. The reference's covariances play no part: between
+    single cells they are mostly counting noise.
     """
 
     noise_lower, noise_upper = (_LEAST_BIAS,), (_MOST_BIAS,)
@@ -80,37 +80,40 @@ class CountingLikelihood(Likelihood):
     def __init__(self, signature: Signature, y: Array, fit_scale: bool, step: float) -> None:
         super().__init__(signature, np.maximum(y, 0), fit_scale)
         self.step, self.stray = step / self.unit, _STRAY * signature.level
-        self.counts, self.layers = self.y / self.step, signature.layers[SIZE:]
+        self.counts = self.y / self.step
 
     def start(self, amounts: Array, n_steps: int) -> Array:
-        x = np.append(amounts, 0.3)
+        bias, mean = 0.3, self._mean(amounts)
         for _ in range(n_steps):
-            x[:-1] = self._least_squares(self.y - self.stray, self._moments(x)[1])
+            amounts = self._least_squares(self.y - self.stray, mean * (self.step + bias * mean))
             # One scoring step of a regression of the squared residuals.
-            size, variance = self._moments(x)
-            slopes = size * size / variance
-            step = slopes.dot((self.y - size) ** 2 / variance - 1) / slopes.dot(slopes)
-            x[-1] = min(max(x[-1] + step, _LEAST_BIAS), _MOST_BIAS)
-        return x
+            mean = self._mean(amounts)
+            variance = mean * (self.step + bias * mean)
+            slopes = mean * mean / variance
+            bias += slopes.dot((self.y - mean) ** 2 / variance - 1) / slopes.dot(slopes)
+            bias = min(max(bias, _LEAST_BIAS), _MOST_BIAS)
+        return np.append(amounts, bias)
 
     def evaluate(self, x: Array) -> Point:
-        mixed, gradient = mix_layers(self.layers, x), np.zeros(len(x))
-        by_mixed = np.empty_like(mixed)
-        arguments = mixed, by_mixed, self.counts, self.step, self.stray, x[-1]
-        value, gradient[-1], misfit = _negative_binomial(*arguments)
-        add_amount_slopes(gradient, self.layers, x, by_mixed)
-        return Point(x, value, gradient, mixed[0], misfit)
+        mean, by_mean, gradient = self._mean(x[:-1]), np.empty(self.n_genes), np.empty(len(x))
+        value, gradient[-1], misfit = _negative_binomial(
+            self.counts, self.step, mean, 1 / x.item(-1), by_mean
+        )
+        gradient[:-1] = self.signature.means.dot(by_mean)
+        return Point(x, value, gradient, mean, misfit)
 
     def information(self, point: Point) -> Array:
         """That of a normal density with the same variances."""
-        (size, variance), means = self._moments(point.x), self.signature.means
+        means, slopes = self.signature.means, point.mean / (self.step + point.x[-1] * point.mean)
         information = np.zeros((len(point.x), len(point.x)))
-        information[:-1, :-1] = (means * (1 / variance)).dot(means.T)
-        information[-1, -1] = np.sum((size**2 / variance) ** 2) / 2
+        information[:-1, :-1] = self.weigh(point, means).dot(means.T)
+        information[-1, -1] = slopes.dot(slopes) / 2
         return information
 
     def weigh(self, point: Point, rows: Array) -> Array:
-        return rows / self._moments(point.x)[1]
+        """The error of the reference's means counts here, where it cannot steer the estimate."""
+        error = np.square(point.x[:-1]).dot(self.signature.mean_errors)
+        return rows * (1 / (error + point.mean * (self.step + point.x[-1] * point.mean)))
 
     def dispersion(self, point: Point) -> float:
         return 1.0
@@ -124,34 +127,25 @@ class CountingLikelihood(Likelihood):
     def systematic(self, point: Point, misfit: float) -> float:
         return min(misfit, point.x[-1])
 
-    def _moments(self, x: Array) -> tuple[Array, Array]:
-        size, error = mix_layers(self.layers, x)
-        size += self.stray
-        return size, error + size * (self.step + x[-1] * size)
+    def _mean(self, amounts: Array) -> Array:
+        return amounts.dot(self.signature.means) + self.stray
 
 
 @kernel
 def _negative_binomial(
-    mixed: Array, by_mixed: Array, counts: Array, step: float, stray: float, bias: float
+    counts: Array, step: float, mean: Array, shape: float, by_mean: Array
 ) -> tuple[float, float, float]:
-    """The value without its factorials, its slope in ``bias``, and the misfit.
-
-    ``mixed`` holds the means and their errors. ``by_a`` is the value's slope in ``a``.
+    """Fill in the value's slopes in the means, and return the value without its factorials, its
+    slope in the bias ``1 / shape``, and the misfit.
     """
-    value = by_bias = distance = 0.0
+    value = by_shape = distance = 0.0
     for g in range(len(counts)):
-        count, size = counts[g], mixed[0, g] + stray
-        excess = mixed[1, g] + bias * size * size
-        expected, shape = size / step, size * size / excess
-        distance += (count - expected) ** 2 / (expected + excess / (step * step))
-
+        count, expected = counts[g], mean[g] / step
         log_share, shortfall = log1p(expected / shape), (expected - count) / (shape + expected)
         log_expected = math.copysign(log1p(abs(expected - 1) / min(expected, 1.0)), expected - 1)
         rising, slope = log_rising_ratio(count, shape)
         value += (shape + count) * log_share - rising - count * log_expected
-
-        by_shape = log_share - shortfall - (slope + count) / shape
-        by_mixed[1, g] = by_excess = -by_shape * shape / excess
-        by_mixed[0, g] = shape * (shortfall + 2 * by_shape) / size + 2 * bias * size * by_excess
-        by_bias += by_excess * size * size
-    return value, by_bias, distance / len(counts)
+        by_shape += log_share - shortfall - (slope + count) / shape
+        by_mean[g] = shape * shortfall / mean[g]
+        distance += shape * shortfall * (expected - count) / expected
+    return value, -by_shape * shape * shape, distance / len(counts)

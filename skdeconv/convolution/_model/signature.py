@@ -55,7 +55,7 @@ class Signature(Aligned):
 
 
 def mix_layers(layers: Array, amounts: Array) -> Array:
-    """Shape (n_layers, n_genes): those of a mixture. Entries after the amounts are ignored."""
+    """Shape (4, n_genes): the layers of a mixture. Entries after the amounts are ignored."""
     mixed = np.zeros((len(layers), layers.shape[2]))
     _add_layers(mixed, layers, amounts)
     return mixed

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -116,10 +118,11 @@ def test_the_platform_likelihood_is_a_density():
 @given(seeds)
 def test_the_counting_likelihood_is_scipys_negative_binomial(seed):
     signature, _, y, x = random_problem("diagonal", seed)
+    signature = replace(signature, means=np.abs(signature.means))
     counts, amounts, platform = np.r_[0, 1, np.abs(y[2:]).round()], x[:3], x[3]
     likelihood = CountingLikelihood(signature, 0.7 * counts, False, 0.7)
-    mean = amounts @ np.abs(signature.means) + likelihood.stray
-    shape = 1 / (platform + amounts**2 @ signature.mean_errors / mean**2)
+    mean = amounts @ signature.means + likelihood.stray
+    shape = 1 / platform
     expected = stats.nbinom.logpmf(counts, shape, shape / (shape + mean / 0.7)).sum()
     assert_allclose(likelihood.log_likelihood(likelihood.evaluate(x[:4])), expected)
     assert_gradient_matches_differences(likelihood, x[:4])

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Bunch, Tags
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
-from .._core.labels import label_array, labelled, output_library
+from .._core.labels import input_names, label_array, labelled
 from .._core.resources import require_memory
+from .._core.sklearn_private import output_library
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
 from .._core.validation import (
@@ -536,7 +537,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         by_name = self.align_genes and input_features is not None
         if not (by_name and self._pairings[0].knows_any(label_array(input_features))):
-            _check_feature_names_in(self, input_features, generate_names=False)
+            input_names(self, None, input_features)
         return label_array(map(str, self.cell_types_.tolist()))
 
     def _true_proportions(self, X: Table, y: Any, n_samples: int) -> Array:

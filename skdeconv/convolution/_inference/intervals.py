@@ -95,6 +95,9 @@ def _allowances(sample: Sample) -> _Allowances:
 
     variances, spread = np.zeros(n_types), min(likelihood.spread(sample.point), 1)
     variances[: len(sample.amounts)] = plan.sizes.errors + spread * plan.sizes.spreads
+    leaks = np.zeros(n_types)
+    if plan.panel.is_selected and plan.fit_noise and not plan.unknown:
+        variances, leaks = variances + likelihood.signature.overstatement, _leaks(sample)
     # The slope of a group's logit in a type's log amount is that type's part of its own side.
     shares = sample.proportions()[:, None]
     sides = np.where(members, shares, 1 - shares)
@@ -102,7 +105,7 @@ def _allowances(sample: Sample) -> _Allowances:
     logit_errors = np.sqrt(np.minimum(slopes, 1) ** 2 @ ((variances + bias) * left))
 
     kept = np.sqrt(left_in_group) if bias else np.ones(len(members))
-    leaks = members @ _leaks(sample) * is_part
+    leaks = members @ leaks * is_part
     return _Allowances(logit_errors, absolute_errors, leaks, kept, averages @ calibration.errors)
 
 
@@ -112,9 +115,7 @@ def _leaks(sample: Sample) -> Array:
     A marker is picked where the other types happened to be low, so they are really higher, and
     that passes for the marked type. This is the effect of one standard error.
     """
-    plan, signature = sample.plan, sample.likelihood.signature
-    if plan.unknown or not (plan.panel.is_selected and plan.fit_noise):
-        return 0 * sample.shares
+    signature = sample.likelihood.signature
     errors = sample.amounts[:, None] ** 2 * signature.mean_errors
     shifts = signature.marks * np.sqrt(np.maximum(errors.sum(axis=0) - errors, 0))
     pulls = sample.likelihood.weigh(sample.point, shifts) @ signature.means.T

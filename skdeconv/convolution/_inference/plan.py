@@ -39,14 +39,14 @@ class Plan(Aligned):
     """How samples are fitted to one reference, and how their amounts become proportions."""
 
     panel: Panel
-    fit_scale: bool
-    fit_noise: bool
-    marker_bias: float | None  # None follows each sample's misfit
-    stopping: Stopping
     yields: Array  # converts each known type's amount to cells or to RNA
     sizes: Sizes  # their errors are zero where the yields do not rest on them
     learnt: Calibration | None
     members: Array  # (n_reported, n_fitted): the fitted types that each result sums, if any
+    fit_scale: bool
+    fit_noise: bool
+    marker_bias: float | None  # None follows each sample's misfit
+    stopping: Stopping
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -88,8 +88,8 @@ def make_plan(
     # Correlated covariances already hold the variation in a row's total, which is no error at all
     # in an RNA fraction.
     spreads = spreads * (atlas.covariances.name == "diagonal" and cell_sizes is not None)
-    report = {"yields": yields, "sizes": Sizes(totals, errors, spreads), "members": members}
-    return Plan(make_panel(atlas, unknown), learnt=atlas.calibration, **report, **options)
+    sizes = Sizes(totals, errors, spreads)
+    return Plan(make_panel(atlas, unknown), yields, sizes, atlas.calibration, members, **options)
 
 
 def make_panel(

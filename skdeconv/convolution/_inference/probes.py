@@ -54,7 +54,7 @@ class Probes:
         A join of tables leaves such zeros.
         """
         common = values.take(self.common)
-        suspicion = ramp(len(common) - np.count_nonzero(common), *_SUSPECT_ZEROS)
+        suspicion = ramp(len(common) - int(np.count_nonzero(common)), *_SUSPECT_ZEROS)
         if not (suspicion and (common > 0).any()):
             return 0.0
         return suspicion * ramp(least_count(common) / least_count(values), *_SURELY_SEEN)

@@ -55,8 +55,7 @@ def learn_calibration(
         estimates = estimates[:, :-1] / estimates[:, :-1].sum(axis=1, keepdims=True)
         estimates = np.hstack([left * estimates, 1 - left])
     factors, errors = _learn_factors(estimates, truth)
-    by_type = (by_group @ members for by_group in (factors, errors, n_samples))
-    return Calibration(yields, *by_type, baseline)
+    return Calibration(yields, factors @ members, errors @ members, n_samples @ members, baseline)
 
 
 def _of_whole(truth: Array) -> Array:

@@ -14,7 +14,7 @@ from scipy.special import gammaln
 from ..._core.compiled import kernel
 from ..._core.elementary import log1p, log_rising_ratio
 from ..._core.types import Array
-from .likelihood import Likelihood, Point
+from .likelihood import START_STEPS, Likelihood, Point
 from .signature import Signature
 
 # Stray RNA gives every gene this share of the average marker, so that no count is impossible.
@@ -82,9 +82,9 @@ class CountingLikelihood(Likelihood):
         self.step, self.stray = step / self.unit, _STRAY * signature.level
         self.counts = self.y / self.step
 
-    def start(self, amounts: Array, n_steps: int) -> Array:
+    def start(self, amounts: Array, improve: bool) -> Array:
         bias, mean = 0.3, self._mean(amounts)
-        for _ in range(n_steps):
+        for _ in range(START_STEPS * improve):
             amounts = self._least_squares(self.y - self.stray, mean * (self.step + bias * mean))
             # One scoring step of a regression of the squared residuals.
             mean = self._mean(amounts)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from ..._core.compiled import kernel
+from ..._core.compiled import inlined, kernel
 from ..._core.resources import require_memory
 from ..._core.types import Array
 from .transport import Aligned
@@ -171,23 +171,23 @@ def _independent(
 ) -> tuple[Density, Array]:
     """The density of independent genes, and the diagonal of ``inv(V)``."""
     precision, pull, by_extra = weights.dot(variances), np.empty(len(extra)), np.empty(len(extra))
-    value = (_invert(precision, extra, residual, pull, by_extra) - sum_of_logs(precision)) / 2
+    value = _invert(precision, extra, residual, pull, by_extra)
     return Density(value, pull, variances.dot(by_extra), by_extra, precision.__mul__), precision
 
 
 @kernel
 def _invert(variance: Array, extra: Array, residual: Array, pull: Array, by_extra: Array) -> float:
-    """Turn ``variance`` into the precision, fill in the slopes, and return ``r' inv(V) r``."""
+    """Turn ``variance`` into the precision, fill in the slopes, and return the value."""
     distance = 0.0
     for g in range(len(extra)):
         variance[g] = precision = 1 / (variance[g] + extra[g])
         pull[g] = own = residual[g] * precision
         by_extra[g] = (precision - own * own) / 2
         distance += residual[g] * own
-    return distance
+    return (distance - sum_of_logs(variance)) / 2
 
 
-@kernel
+@inlined
 def sum_of_logs(values: Array) -> float:
     """A logarithm costs ten products, so one is taken only before the product would overflow."""
     total, product = 0.0, 1.0

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ..._core.types import Array
-from .likelihood import Likelihood, Point
+from .likelihood import START_STEPS, Likelihood, Point
 
 
 class ExactLikelihood(Likelihood):
     """``y`` is normal, with mean ``Σ x_j μ_j`` and covariance ``Σ x_j² Σ_j``."""
 
-    def start(self, amounts: Array, n_steps: int) -> Array:
-        for _ in range(n_steps):
+    def start(self, amounts: Array, improve: bool) -> Array:
+        for _ in range(START_STEPS * improve):
             # A little of each type, so that every gene has a variance.
             variance = (amounts**2 + 1e-6) @ self.signature.covariances.variances
             amounts = self._least_squares(self.y, variance)

@@ -15,6 +15,9 @@ from ..._core.types import Array
 from .nnls import nonnegative_fit
 from .signature import Signature
 
+# The steps of reweighted least squares in a start. More save the solver less than they cost.
+START_STEPS = 3
+
 
 class Point(NamedTuple):
     """A negative log-likelihood at one value ``x`` of its parameters."""
@@ -66,8 +69,8 @@ class Likelihood(ABC):
         return twin
 
     @abstractmethod
-    def start(self, amounts: Array, n_steps: int) -> Array:
-        """Improve ``amounts`` by reweighted least squares, and add the noise that suits them."""
+    def start(self, amounts: Array, improve: bool) -> Array:
+        """Add the noise that suits ``amounts``, which reweighted least squares may ``improve``."""
 
     @abstractmethod
     def evaluate(self, x: Array) -> Point:

@@ -27,7 +27,10 @@ def nonnegative_fit(rows: Array, y: Array, variance: Array, sum_to_one: bool) ->
 
 
 def nonnegative_minimum(gram: Array, moments: Array) -> Array:
-    """The ``x >= 0`` that minimises ``x @ gram @ x / 2 - moments @ x``, with exact zeros."""
+    """The ``x >= 0`` that minimises ``x @ gram @ x / 2 - moments @ x``, with exact zeros.
+
+    A moment of minus infinity holds its entry at zero.
+    """
     size = len(moments)
     x = np.empty(size)
     _pivot(gram, moments, x, np.empty((size + 2, size)))
@@ -45,12 +48,13 @@ def _pivot(gram: Array, moments: Array, x: Array, work: Array) -> None:
     for i in range(size):
         unit[i] = 1 / math.sqrt(gram[i, i]) if gram[i, i] > 0 else 1.0
         free[i] = unit[i] if moments[i] > 0 else 0.0
-        rounding += _ROUNDING * abs(moments[i]) * unit[i]
+        rounding += _ROUNDING * max(moments[i], 0.0) * unit[i]
 
     for pivot in range(_BLOCK_PIVOTS + 10 * size):
         for i in range(size):  # Gaussian elimination, a row at a time
-            x[i] = free[i] * moments[i]
+            x[i] = 0.0
             if free[i] > 0:
+                x[i] = free[i] * moments[i]
                 for k in range(size):
                     work[i, k] = free[i] * gram[i, k] * free[k]
                 for j in range(i):

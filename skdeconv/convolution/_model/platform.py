@@ -13,7 +13,7 @@ from ..._core.compiled import kernel
 from ..._core.elementary import log1p
 from ..._core.types import Array
 from .covariance import sum_of_logs
-from .likelihood import Likelihood, Point
+from .likelihood import START_STEPS, Likelihood, Point
 from .nnls import nonnegative_minimum
 from .signature import ERROR, MEAN, SIZE, VARIANCE, Signature, add_amount_slopes, mix_layers
 
@@ -48,11 +48,14 @@ class PlatformLikelihood(Likelihood):
         super().__init__(signature, y, fit_scale)
         resolution = min(max(zeros / 10, _FINEST), _COARSEST)
         self.least_variance = (resolution * dasum(self.y) / self.n_genes) ** 2
+        # Work space for the evaluations, and the part that the density reads.
+        self._steps, self._by_mixed = np.empty((9, self.n_genes)), np.empty((4, self.n_genes))
+        self._arguments = np.empty(self.n_types), self._steps[-2], self._steps[-1]
 
-    def start(self, amounts: Array, n_steps: int) -> Array:
+    def start(self, amounts: Array, improve: bool) -> Array:
         """Alternate between the amounts and the (platform, spread, counting) of their residuals."""
         layers, y, least = self.signature.layers, self.y, self.least_variance
-        for _ in range(min(n_steps, 2)):
+        if improve:
             # Counting y in the size keeps a gene far above its mean from taking over.
             sizes = amounts.dot(layers[SIZE]) + np.abs(y)
             sizes += 0.01 * dasum(sizes) / self.n_genes
@@ -64,8 +67,8 @@ class PlatformLikelihood(Likelihood):
         typical, spread_per_bias = _residuals(mixed, y, least, parts)
         # The typical residual is put down to platform bias, and a fifth as much to spread.
         noise = np.array([typical**2, min(0.2 * typical**2 / spread_per_bias, 1.0), 0.0])
-        for step in range(max(n_steps + 1, 3)):
-            if 0 < step <= n_steps:
+        for step in range(START_STEPS):
+            if improve and step == 1:
                 _standardise(parts, noise, design, variance)
                 amounts = self._least_squares(mixed[MEAN] + residual, variance)
                 mixed = mix_layers(layers, amounts)
@@ -85,15 +88,13 @@ class PlatformLikelihood(Likelihood):
         return nonnegative_minimum(gram, moments)
 
     def evaluate(self, x: Array) -> Point:
-        layers, amounts, spread = self.signature.layers, x[: self.n_types], x.item(_SPREAD)
-        mixed, steps = mix_layers(layers, x), np.empty((9, self.n_genes))
-        _warp(x, mixed, self.y, self.least_variance, steps)
-        weights = spread * amounts * amounts
-        density = self.signature.covariances.density(weights, steps[-3], steps[-2])
-        prior, by_spread, _ = self._spread_prior(spread)
-        value = density.value + sum_of_logs(steps[-1]) + prior
+        layers, steps, by_mixed = self.signature.layers, self._steps, self._by_mixed
+        mixed, gradient = mix_layers(layers, x), np.empty(len(x))
+        log_jacobian = _warp(x, mixed, self.y, self.least_variance, steps, self._arguments[0])
+        density = self.signature.covariances.density(*self._arguments)
+        prior, by_spread, _ = self._spread_prior(x.item(_SPREAD))
+        value = density.value + log_jacobian + prior
 
-        gradient, by_mixed = np.empty(len(x)), np.empty((4, self.n_genes))
         slopes = density.pull, density.by_weight, density.by_extra, by_spread
         misfit = _unwarp(x, mixed, self.y, steps, *slopes, gradient, by_mixed)
         add_amount_slopes(gradient, layers, x, by_mixed)
@@ -132,14 +133,16 @@ class PlatformLikelihood(Likelihood):
 
 
 @kernel
-def _warp(x: Array, mixed: Array, y: Array, least_variance: float, steps: Array) -> None:
-    """Fill ``steps``. Its last rows are the density's ``extra`` and residual, and the Jacobian."""
+def _warp(
+    x: Array, mixed: Array, y: Array, least_variance: float, steps: Array, weights: Array
+) -> float:
+    """Return the log-Jacobian. The density's arguments go to ``weights`` and the last ``steps``."""
     platform, spread, counting, tails = x[_PLATFORM], x[_SPREAD], x[_COUNTING], x[_TAILS]
     bias, heaviness = math.sqrt(platform), math.sqrt(tails)
     # Each loop writes to few arrays, or the compiler would not vectorise it.
     additive, sd_at_mean, sd_at_y = steps[0], steps[1], steps[2]
     z, stretch, score = steps[3], steps[4], steps[5]
-    extra, residual, jacobian = steps[6], steps[7], steps[8]
+    jacobian, extra, residual = steps[6], steps[7], steps[8]
     for g in range(len(y)):
         mean, variance = mixed[MEAN, g], mixed[VARIANCE, g]
         technical = mixed[ERROR, g] + _SPREAD_PER_PLATFORM * platform * variance
@@ -162,6 +165,9 @@ def _warp(x: Array, mixed: Array, y: Array, least_variance: float, steps: Array)
     for g in range(len(y)):
         residual[g] = sd_at_mean[g] * score[g]
         jacobian[g] = sd_at_y[g] * stretch[g] / sd_at_mean[g]
+    for j in range(len(weights)):
+        weights[j] = spread * x[j] * x[j]
+    return sum_of_logs(jacobian)
 
 
 @kernel

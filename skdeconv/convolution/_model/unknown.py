@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core.types import Array
 from .covariance import Diagonal
-from .likelihood import Composition, Likelihood, Point
+from .likelihood import START_STEPS, Composition, Likelihood, Point
 from .signature import Signature
 
 # As a share of the average gene: errors are relative above this level, and absolute below it.
@@ -55,9 +55,9 @@ class OpenLikelihood(Likelihood):
         self.y, self.unit, self.weights = np.maximum(y, 0) / self.level, 1.0, weights
         self.logs, self.n_effective = np.log(self.y + KNEE), weights.sum()
 
-    def start(self, amounts: Array, n_steps: int) -> Array:
+    def start(self, amounts: Array, improve: bool) -> Array:
         profiles, y = self.signature.means, self.y
-        for _ in range(n_steps):
+        for _ in range(START_STEPS * improve):
             variance = (amounts @ profiles + KNEE) * (y + KNEE) / self.weights
             amounts = self._least_squares(y, variance)
         ratios = self.logs - np.log(amounts @ profiles + KNEE)

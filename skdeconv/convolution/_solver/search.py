@@ -8,7 +8,6 @@ from .._model.exact import ExactLikelihood
 from .._model.likelihood import Likelihood, Point
 from .slsqp import Optimum, Stopping, descend, variances
 
-_START_STEPS = 3
 # With this many genes a type, the means can pin the amounts down and so rule out rival optima.
 _GENES_PER_TYPE = 5
 # In simulations, rivals appeared from this standard error of a share, and once an absent type's
@@ -25,7 +24,7 @@ def solve(likelihood: Likelihood, stopping: Stopping) -> Optimum:
     n_types, rehearsal = likelihood.n_types, likelihood.rehearsal()
     centre = np.array([1 / n_types] * n_types)
     if rehearsal is None:
-        first = descend(likelihood, likelihood.start(centre, _START_STEPS), stopping)
+        first = descend(likelihood, likelihood.start(centre, True), stopping)
     else:
         rehearsed = solve(rehearsal, stopping).point
         first = descend(likelihood, rehearsed.x, stopping)
@@ -37,7 +36,7 @@ def solve(likelihood: Likelihood, stopping: Stopping) -> Optimum:
     best, rough = first, stopping._replace(tol=_ROUGH_TOL)
     near_vertices = 0.98 * np.eye(n_types) + 0.02 * centre
     for amounts in (centre, *near_vertices):
-        found = descend(likelihood, likelihood.start(amounts, 0), rough)
+        found = descend(likelihood, likelihood.start(amounts, False), rough)
         # In a tie, prefer one that converged, and then the earlier.
         margin = _TIE if found.converged and not best.converged else -_TIE
         if found.point.value < best.point.value + margin:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.linalg.blas import dasum, dnrm2, dscal
+from scipy.linalg.blas import dasum, dnrm2
 
 from ..._core.compiled import kernel
 from ..._core.optimize import minimize
@@ -20,7 +20,8 @@ _LEAST_TOTAL = 1e-4
 # In standard errors, the unit of the whitened coordinates: how near a bound counts as on it, and
 # the range of the tolerance. Rounding hides a gain much below the finer end.
 _TOUCHING, _FINEST, _COARSEST = 1e-7, 2e-6, 0.05
-_PRESSED = 0.0
+# A parameter that would move this far past its bound is pressed against it.
+_PRESSED = 0.5
 # A run that can gain nothing this near the optimum was stopped by rounding.
 _STALLED = 1e-4
 
@@ -91,14 +92,16 @@ class _Round:
             _pin(information, start.x, start.gradient, likelihood.lower, self.pinned)
         whitener = _inverse_root(information).compress(~self.pinned, axis=1)
         self.basis = _keeping(held, whitener)
+        self.scaled_basis = self.basis / self.dispersion
         self.origin = np.zeros(self.basis.shape[1])
         self.latest_key, self.n_evals = self.origin.tobytes(), 0
 
         normals, slack = np.zeros((2 * size + 1, len(self.origin))), np.zeros(2 * size + 1)
         self.snap, self.bounds = np.empty(size), (likelihood.lower, likelihood.upper)
-        spaces = whitener, self.basis, likelihood.n_types
-        n_bounds = _whiten_bounds(start.x, *self.bounds, *spaces, normals, slack, self.snap)
+        problem = start.x, *self.bounds, whitener, self.basis, likelihood.n_types
+        n_bounds = _whiten_bounds(*problem, normals, slack, self.snap)
         self.normals, self.slack = normals[:n_bounds], slack[:n_bounds]
+        self.gram, self.pushes = self.normals.dot(self.normals.T), np.empty(n_bounds)
 
     def run(self, tol: float, max_evals: int) -> bool:
         """Move ``best`` toward the optimum, and say whether it got there."""
@@ -125,16 +128,12 @@ class _Round:
             x = self.basis.dot(u)
             _move(x, self.start.x, *self.bounds, self.snap, self.likelihood.n_types)
             self.latest_key, self.latest = key, self.likelihood.evaluate(x)
-        gradient = self.latest.gradient.dot(self.basis)
-        return self.latest.value / self.dispersion, dscal(1 / self.dispersion, gradient)
+        return self.latest.value / self.dispersion, self.latest.gradient.dot(self.scaled_basis)
 
     def _is_converged(self, u: Array, gradient: Array) -> bool:
         """By the Karush-Kuhn-Tucker residual: the gradient that the bounds do not hold back."""
-        gaps = self.slack - self.normals.dot(u)
-        if min(gaps.tolist(), default=1) < _TOUCHING:
-            touching = self.normals[gaps < _TOUCHING]
-            held_back = nonnegative_minimum(touching.dot(touching.T), -touching.dot(gradient))
-            gradient = gradient + held_back.dot(touching)
+        if _push_on_bounds(self.normals, self.slack, u, gradient, self.pushes):
+            gradient = gradient + nonnegative_minimum(self.gram, self.pushes).dot(self.normals)
         self.best, self.best_residual = self.latest, dnrm2(gradient)
         if not _FINEST <= self.best_residual < _COARSEST:
             return self.best_residual < _FINEST
@@ -225,6 +224,23 @@ def _whiten_bounds(
                     normals[n_bounds, k] = (2 * side - 1) * row[k] / length
                 slack[n_bounds], n_bounds = max(room, 0.0) / length, n_bounds + 1
     return n_bounds
+
+
+@kernel
+def _push_on_bounds(normals: Array, slack: Array, u: Array, gradient: Array, pushes: Array) -> bool:
+    """Fill in how hard a descent pushes on each bound that it touches, and say if it does on any.
+
+    A bound that it does not touch gets a pull so strong that it can hold nothing back.
+    """
+    is_held = False
+    for i in range(len(slack)):
+        gap, push = slack[i], 0.0
+        for k in range(len(u)):
+            gap -= normals[i, k] * u[k]
+            push -= normals[i, k] * gradient[k]
+        pushes[i] = push if gap < _TOUCHING else -math.inf
+        is_held |= pushes[i] > 0
+    return is_held
 
 
 @kernel

@@ -35,7 +35,7 @@ def test_a_type_is_not_left_at_zero_when_its_covariance_shows_it():
     stopping, centre, n_trapped = Stopping(1e-6, 500), np.full(6, 1 / 6), 0
     for y in bulk:
         likelihood = ExactLikelihood(Signature(means, covariances, 0 * means), y, False)
-        starts = likelihood.start(centre, 3), centre, *(0.98 * np.eye(6) + 0.02 * centre)
+        starts = likelihood.start(centre, True), centre, *(0.98 * np.eye(6) + 0.02 * centre)
         values = [descend(likelihood, start, stopping).point.value for start in starts]
         n_trapped += values[0] > min(values) + 0.01
         assert solve(likelihood, stopping).point.value < min(values) + 0.01

@@ -33,6 +33,7 @@ class Mixture(NamedTuple):
     means: Array  # (n_known, n_genes), for each unit of a type's share
     shares: Array  # (n_samples, n_known), before any groups and averaging
     members: Array  # (n_reported, n_known)
+    columns: Array  # each gene's first column of X
 
 
 class Engine:
@@ -121,8 +122,10 @@ class Engine:
             yields = plan.calibration.yields * plan.calibration.factors[:n_known]
             means = atlas.profiles.means[:, genes] / yields[:, None]
             names = genes if atlas.genes is None else atlas.genes[genes]
-            known = own.shares[:, :n_known], plan.members[:, :n_known]
-            mixtures.append(Mixture(names, values, means, *known))
+            shares, members = own.shares[:, :n_known], plan.members[:, :n_known]
+            targets, firsts = np.unique(one.targets, return_index=True)
+            columns = firsts[np.searchsorted(targets, genes)]
+            mixtures.append(Mixture(names, values, means, shares, members, columns))
         return self._average(found)[0], _unexplained(samples), mixtures
 
     def calibrated(self, samples: list[Samples], truth: Array, may_be_percent: bool) -> Self:

@@ -147,4 +147,4 @@ def _analyse_batch(plan: Plan, rows: Array, task: Task | None, shape: tuple[int,
 
 
 def _is_thin(values: Array) -> bool:
-    return not values.all() and np.nanmean(values) < COUNTS_FOR_UNKNOWN * least_count(values)
+    return bool(not values.all() and np.nanmean(values) < COUNTS_FOR_UNKNOWN * least_count(values))

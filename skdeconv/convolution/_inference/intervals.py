@@ -10,8 +10,8 @@ from .deviance import bound, deviance
 from .sample import Sample
 
 # For each unit of a sample's misfit, √(1 - r2): the standard deviation of the log bias that a
-# type's markers share, and the standard error that any share has, in units of the average share.
-_SHARED_BIAS, _ABSOLUTE_ERROR = 0.9, 0.3
+# type's markers share, and the length of an absolute error that is spread over all the shares.
+_SHARED_BIAS, _ABSOLUTE_ERROR = 0.9, 0.15
 # The part of those variances that is the same in every sample, and that calibration can remove.
 _CONSTANT_PART = 2 / 3
 _SIDES = np.array([[-1], [1]])
@@ -80,10 +80,11 @@ def _degrees(sample: Sample) -> int:
 def _allowances(sample: Sample) -> _Allowances:
     plan, likelihood, n_types = sample.plan, sample.likelihood, len(sample.shares)
     members, calibration = plan.members, plan.calibration
+    is_selected = plan.panel.is_selected and plan.fit_noise and not plan.unknown
     bias, absolute = plan.fit_noise * (plan.marker_bias or 0) ** 2, 0.0
-    if plan.fit_noise and plan.marker_bias is None:
+    if is_auto := plan.fit_noise and plan.marker_bias is None:
         misfit = likelihood.systematic(sample.point, min(max(1 - sample.r2, 0), 1))
-        bias, absolute = _SHARED_BIAS**2 * misfit, (_ABSOLUTE_ERROR / n_types) ** 2 * misfit
+        bias, absolute = _SHARED_BIAS**2 * misfit, _ABSOLUTE_ERROR**2 / n_types * misfit
 
     # What varies between samples remains, and so does the error of the constant part's estimate.
     n_members, varying = members.sum(axis=1), 1 - _CONSTANT_PART
@@ -95,9 +96,8 @@ def _allowances(sample: Sample) -> _Allowances:
 
     variances, spread = np.zeros(n_types), min(likelihood.spread(sample.point), 1)
     variances[: len(sample.amounts)] = plan.sizes.errors + spread * plan.sizes.spreads
-    leaks = np.zeros(n_types)
-    if plan.panel.is_selected and plan.fit_noise and not plan.unknown:
-        variances, leaks = variances + likelihood.signature.overstatement, _leaks(sample)
+    if is_auto and is_selected:
+        variances += likelihood.signature.overstatement
     # The slope of a group's logit in a type's log amount is that type's part of its own side.
     shares = sample.proportions()[:, None]
     sides = np.where(members, shares, 1 - shares)
@@ -105,7 +105,7 @@ def _allowances(sample: Sample) -> _Allowances:
     logit_errors = np.sqrt(np.minimum(slopes, 1) ** 2 @ ((variances + bias) * left))
 
     kept = np.sqrt(left_in_group) if bias else np.ones(len(members))
-    leaks = members @ leaks * is_part
+    leaks = members @ _leaks(sample) * is_part if is_selected else np.zeros(len(members))
     return _Allowances(logit_errors, absolute_errors, leaks, kept, averages @ calibration.errors)
 
 

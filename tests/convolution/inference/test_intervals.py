@@ -75,7 +75,7 @@ def test_with_very_many_genes_an_interval_is_the_documented_allowances():
     model = ConvolutionDeconvolver(Reference(means), n_markers="all").fit()
     lower, upper = (bound[0] for bound in model.predict_interval(bulk))
     reach = 1.96 * np.sqrt(1 - model.diagnose(bulk).r2[0])
-    absolute = 0.3 * reach / 3
+    absolute = 0.15 * reach / np.sqrt(3)
     assert upper[2] == pytest.approx(absolute, rel=0.02)
     # The odds of two equal types take the shared bias of both.
     in_logits = np.hypot(np.sqrt(2) * 0.9 * reach, logit(0.5 + absolute))

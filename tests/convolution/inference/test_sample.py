@@ -69,7 +69,7 @@ def test_shallow_spots_are_as_good_as_a_poisson_fit_in_any_units(study, depth):
     poisson = np.sqrt(np.mean((amounts / amounts.sum(axis=1, keepdims=True) - truth) ** 2))
     assert -model.score(counts, truth) < 1.1 * poisson
 
-    for marker_bias, widest in [(0, 1.2), ("auto", 1.3)]:
+    for marker_bias, widest in [(0, 1.2), ("auto", 2)]:
         lower, upper = model.set_params(marker_bias=marker_bias).fit().predict_interval(counts)
         assert ((lower <= truth) & (truth <= upper)).mean() > 0.92
         assert np.mean(upper - lower) < widest * 2 * 1.96 * poisson

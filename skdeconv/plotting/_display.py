@@ -137,10 +137,11 @@ def top_legend(ax: Axes) -> None:
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=n_columns, **_TIGHT_LEGEND)
 
 
-def side_colorbar(ax: Axes, image: Any, label: str, span: tuple[float, float] = (0, 1)) -> None:
+def side_colorbar(ax: Axes, image: Any, label: str, span: tuple[float, float] = (0, 1)) -> Axes:
     """A colour bar beside some of the axes' height. It is part of them, and moves as they do."""
     bar = ax.inset_axes([1.03, span[0], 0.04, span[1] - span[0]])
     ax.figure.colorbar(image, cax=bar, label=label, format="%g")
+    return bar
 
 
 def _size(ax: Axes) -> tuple[float, float]:

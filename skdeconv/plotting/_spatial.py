@@ -100,9 +100,9 @@ class SpatialDisplay(Display):
             panel.set_aspect("equal", adjustable="datalim")
             panel.set(frame_on=False, xticks=[], yticks=[])
             panel.set_title(name, fontsize="small")
-            side_colorbar(panel, spots, "")
-            spots.colorbar.ax.tick_params(labelsize="x-small")
-            spots.colorbar.ax.locator_params(nbins=4)
+            bar = side_colorbar(panel, spots, "")
+            bar.tick_params(labelsize="x-small")
+            bar.locator_params(nbins=4)
 
     def _places(self, n_spots: int) -> Array:
         table = TableReader(self.coordinates, name="coordinates")

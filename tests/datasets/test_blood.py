@@ -138,7 +138,7 @@ def test_cell_fractions_come_from_rates_or_from_counts_by_id(made_up, tmp_path, 
 
 def test_the_blood_model_compares_groups(made_up, tmp_path):
     rng, cases = np.random.default_rng(0), np.arange(60) >= 30
-    shares = rng.gamma([4, 12, 6, 4, 6, 20] + np.outer(cases, [0, 0, 0, 0, 0, 15]))
+    shares = rng.gamma([[4, 12, 6, 4, 6, 35 if case else 20] for case in cases])
     profiles = made_up.cells.to_numpy() * rng.lognormal(0, 0.15, (60, 6, 800))
     genes = np.flatnonzero((made_up.cells / made_up.cells.sum()).loc["Monocytes"] > 0.5)[-15:]
     profiles[30:, 4, genes] *= 2

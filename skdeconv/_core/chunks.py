@@ -29,6 +29,8 @@ _MOST_REREADS = 32
 def is_chunked(X: Table, layer: str | None = None) -> bool:
     """Whether ``X``, or that layer of an AnnData, is a Dask or Zarr array or lies in a file."""
     matrix = find_layer(X, layer).matrix if is_anndata(X) else X
+    if _library(matrix) == "xarray":
+        return bool(matrix.chunks)
     return _library(matrix) in ("dask", "zarr", "h5py") or _is_sparse_file(matrix)
 
 
@@ -216,6 +218,7 @@ def _format(matrix: Any) -> str | None:
 
 def _by_rows(matrix: Any) -> Any:
     """A matrix whose rows can be read in chunks, or an error that says why there is none."""
+    matrix = matrix.data if _library(matrix) == "xarray" else matrix
     if not hasattr(matrix, "dtype") or matrix.dtype.kind not in "biuf" or len(matrix.shape) != 2:
         raise ValueError(
             "A table beyond memory must be a two-dimensional array of numbers. For a Dask "

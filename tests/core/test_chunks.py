@@ -75,6 +75,12 @@ def test_a_matrix_in_memory_goes_the_same_way(store):
     check(Chunks(store(COUNTS)), COUNTS)
 
 
+def test_a_dask_array_inside_xarray():
+    X = pytest.importorskip("xarray").DataArray(COUNTS)
+    assert (is_chunked(X), is_chunked(X.chunk(20))) == (False, True)
+    check(Chunks(X.chunk(20)), COUNTS)
+
+
 @pytest.mark.parametrize("has_dask", [True, False])
 def test_a_zarr_array(has_dask, monkeypatch):
     monkeypatch.setattr(chunks, "find_spec", lambda name: has_dask)

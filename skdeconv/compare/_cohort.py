@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.labels import label_array
 from .._core.types import Array
 from ..convolution._engine import Mixture
 
@@ -42,21 +41,25 @@ def relative_cohort(references: list[Mixture], rows: Array, shares: Array, least
 
 def _pooled(references: list[Mixture], rows: Array) -> tuple[Array, Array, Array]:
     """All genes with their values, and their profiles from the references with the most types."""
-    position: dict[object, int] = {}
-    columns = [
-        np.array([position.setdefault(gene, len(position)) for gene in one.genes.tolist()])
+    # References may spell a gene differently, so it is known by its column of X.
+    position: dict[int, int] = {}
+    places = [
+        np.array([position.setdefault(column, len(position)) for column in one.columns.tolist()])
         for one in references
     ]
-    values = np.empty((rows.sum(), len(position)))
-    sums, most = np.zeros((len(references[0].members), len(position))), np.zeros(len(position))
+    genes = np.concatenate([one.genes for one in references])
+    genes = genes[np.unique(np.concatenate(places), return_index=True)[1]]
     n_types = [one.members.any(axis=1).sum() for one in references]
-    for k in np.argsort(n_types)[::-1]:
-        one, own = references[k], columns[k]
+    most = np.zeros(len(genes))
+    for own, n in zip(places, n_types, strict=True):
+        most[own] = np.maximum(most[own], n)
+
+    values = np.empty((rows.sum(), len(genes)))
+    sums = np.zeros((len(references[0].members), len(genes)))
+    for one, own, n in zip(references, places, n_types, strict=True):
         values[:, own] = one.values[rows]
-        most[own] = np.maximum(most[own], n_types[k])
-        sums[:, own] += _relative_profiles(one, rows) * (most[own] == n_types[k])
-    genes = references[0].genes if len(references) == 1 else label_array(position)
-    return genes.copy(), values, sums
+        sums[:, own] += _relative_profiles(one, rows) * (most[own] == n)
+    return genes, values, sums
 
 
 def _relative_profiles(mixture: Mixture, rows: Array) -> Array:

@@ -140,7 +140,7 @@ def _warn_of_other_fit(unexplained: Array, design: Design, regress: GroupEffect)
         worse = f"where group is {'higher' if gap > 0 else 'lower'}"
         warn(
             f"The reference fits worse {f'in {labels[int(gap > 0)]!r}' if labels else worse}: the "
-            f"unexplained share of diagnose() is {abs(gap):.2f} higher there. A change of cell "
+            f"unexplained share of the signal is {abs(gap):.2f} higher there. A change of cell "
             "state, a missing type or a batch can then pass for a change in proportions. See "
             "which genes differ with compare_expression."
         )

@@ -5,6 +5,7 @@ import statsmodels.api as sm
 from scipy import stats
 from sklearn.base import clone
 
+from skdeconv import ConvolutionDeconvolver, Reference
 from skdeconv.compare import compare_expression
 from skdeconv.compare._gene_fits import GeneFits
 
@@ -112,6 +113,19 @@ def test_gaps_silent_genes_and_groups_of_types(tissue):
     assert_finds(found, change[1:], power=0.8)
     assert (found.qvalue[:, 298:] == 1).all()
     assert not found.log_fold_change[:, 298:].any()
+
+
+def test_several_references_test_each_gene_once(tissue):
+    change = change_in(tissue, 1)
+    bulk, _, cases = tissue.draw(80, change=change)
+    ids = {gene: f"ENSG{g:011}" for g, gene in enumerate(bulk)}
+    partial = tissue.means.iloc[:3, 50:].rename(columns=ids)
+    references = [Reference(tissue.means.iloc[:, :250]), Reference(partial)]
+    found = compare_expression(
+        ConvolutionDeconvolver(references, gene_aliases=ids).fit(), bulk, cases
+    )
+    assert list(found.genes) == [*bulk.columns[:250], *partial.columns[200:]]
+    assert_finds(found, change)
 
 
 def test_too_few_samples_are_refused(tissue):

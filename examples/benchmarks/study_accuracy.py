@@ -1,0 +1,182 @@
+"""The figures of docs/blood.md and docs/groups.md.
+
+Without arguments it runs the simulations. --measured takes a folder of sets, as bulk_sets.py
+describes them, and --blood one of sets that need only bulk.csv.gz and truth.csv.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from bulk_sets import read_sets
+from scipy import stats
+
+from skdeconv import ConvolutionDeconvolver, datasets
+from skdeconv.compare import compare_expression, compare_proportions
+
+# The columns of a blood set's truth, in the order of the model's types.
+BLOOD_COLUMNS = ["B", "CD4T", "CD8T", "NK", "Mono", "Neutrophil"]
+USUAL = {
+    "CD4 T cells": 0.35,
+    "Monocytes": 0.25,
+    "CD8 T cells": 0.2,
+    "NK cells": 0.1,
+    "B cells": 0.1,
+}
+
+
+class Simulator:
+    """Half of the bundled cells are the reference, and the other half give the true profiles."""
+
+    def __init__(self):
+        blood = datasets.load_pbmc(as_frame=True)
+        kept = blood.labels.isin(USUAL)
+        cells, labels = blood.cells[kept], blood.labels[kept]
+        cells = cells.loc[:, cells.mean() > 0.05]
+        self.model = ConvolutionDeconvolver().fit(cells[::2], labels[::2])
+        self.means = cells[1::2].groupby(labels[1::2]).mean() + 0.002
+        self.usual = np.array([USUAL[name] for name in self.means.index])
+        self.rng = np.random.default_rng(0)
+
+    def shares(self, n):
+        return self.rng.dirichlet(25 * self.usual, n)
+
+    def samples(self, shares, cases, log_change):
+        """Donors vary by 30% in each type, and each gene has a platform bias of about 60%."""
+        own = self.means.to_numpy() * self.rng.lognormal(0, 0.3, (len(shares), *self.means.shape))
+        own[cases] *= np.exp(log_change)
+        rates = (shares[:, :, None] * own).sum(axis=1) * self.rng.lognormal(0, 0.6, own.shape[2])
+        rates *= self.rng.lognormal(0, 0.1, rates.shape) * 1e6 / rates.sum(axis=1, keepdims=True)
+        return pd.DataFrame(self.rng.poisson(rates), columns=self.means.columns)
+
+
+def proportions(simulator, n=60, runs=40):
+    """Types called at 5% among those that are unchanged (false) and changed (power)."""
+    rng, cases, rows = simulator.rng, np.arange(n) >= n // 2, []
+    for design in runs * ["nothing", "a swap", "expression alone"]:
+        shares, change = simulator.shares(n), np.zeros(simulator.means.shape)
+        giver, taker = rng.choice(len(change), 2, replace=False)
+        is_changed = np.isin(range(len(change)), [giver, taker]) & (design == "a swap")
+        if design == "a swap":
+            moved = cases * shares[:, giver] / 3
+            shares[:, giver] -= moved
+            shares[:, taker] += moved
+        if design == "expression alone":
+            change[giver] = rng.normal(size=change.shape[1]) * (rng.random(change.shape[1]) < 0.2)
+        bulk = simulator.samples(shares, cases, change)
+        estimates = simulator.model.predict(bulk)
+        pvalues = {
+            "skdeconv": compare_proportions(simulator.model, bulk, cases).pvalue,
+            "Welch": stats.ttest_ind(estimates[cases], estimates[~cases], equal_var=False).pvalue,
+        }
+        for method, values in pvalues.items():
+            rows += [
+                (design, method, *pair) for pair in zip(is_changed, values < 0.05, strict=True)
+            ]
+    table = pd.DataFrame(rows, columns=["design", "method", "changed", "called"])
+    return table.pivot_table("called", ["design", "changed"], "method")
+
+
+def interactions(bulk, shares, cases):
+    """q-values of TOAST's model: least squares on the shares and their products with the group."""
+    design = np.hstack([cases[:, None] * shares, shares])
+    depths = np.exp(np.median(np.log1p(bulk) - np.log1p(bulk).mean(axis=0), axis=1))
+    effects, squares, rank, _ = np.linalg.lstsq(design, bulk / depths[:, None])
+    variances = np.linalg.inv(design.T @ design).diagonal()[:, None] * squares / (len(bulk) - rank)
+    pvalues = stats.f.sf(effects**2 / variances, 1, len(bulk) - rank)[: shares.shape[1]]
+    return stats.false_discovery_control(pvalues, axis=None).reshape(pvalues.shape)
+
+
+def expression(simulator, n=80, runs=20):
+    """Pairs of a type and a gene at q < 0.1: the share of calls that is false, and the power."""
+    rng, model, cases, rows = simulator.rng, simulator.model, np.arange(n) >= n // 2, []
+    means = simulator.means.to_numpy()
+    for run, design in enumerate(runs * ["one type", "one type and its share", "its share alone"]):
+        j, shares = run % len(means), simulator.shares(n)
+        shares[cases, j] *= 1 + 0.5 * ("share" in design)
+        shares /= shares.sum(axis=1, keepdims=True)
+        change = np.zeros_like(means)
+        is_picked = (means[j] > 0.1 * means.max(axis=0)) & (rng.random(means.shape[1]) < 0.1)
+        change[j] = ("type" in design) * is_picked * rng.choice([-1, 1], len(is_picked))
+        bulk = simulator.samples(shares, cases, change)
+        profiles = np.log1p(model.predict_profiles(bulk, all_genes=True))
+        pvalues = np.nan_to_num(stats.ttest_ind(profiles[cases], profiles[~cases]).pvalue, nan=1)
+        qvalues = {
+            "skdeconv": compare_expression(model, bulk, cases).qvalue,
+            "TOAST's model": interactions(bulk.to_numpy(), model.predict(bulk), cases),
+            "profiles": stats.false_discovery_control(pvalues, axis=None).reshape(means.shape),
+        }
+        for method, values in qvalues.items():
+            calls, hits = (values < 0.1).sum(), (values[change != 0] < 0.1).sum()
+            rows.append(
+                (design, method, 1 - hits / calls if calls else 0, hits / np.sum(change != 0))
+            )
+    table = pd.DataFrame(rows, columns=["design", "method", "false", "power"])
+    return table.groupby(["design", "method"], sort=False).mean()
+
+
+def measured(folder):
+    """Real samples, split at the median of each type's measured proportion."""
+    rows = []
+    for (cells, labels, bulk, truth), *other_folds in read_sets([folder]).values():
+        if other_folds or len(bulk) < 10:
+            continue
+        model = ConvolutionDeconvolver().fit(cells, labels)
+        for j, name in enumerate(model.cell_types_):
+            if (is_high := truth[name] > truth[name].median()).sum() >= 3:
+                found = pd.DataFrame(compare_proportions(model, bulk, is_high)).iloc[j]
+                real = truth[name][is_high].mean() - truth[name][~is_high].mean()
+                is_held = found.lower <= real <= found.upper
+                rows.append(
+                    (
+                        found.lower > 0,
+                        is_held,
+                        found.effect / real,
+                        (found.upper - found.lower) / real,
+                    )
+                )
+    table = pd.DataFrame(rows, columns=["found", "held", "effect / real", "width / real"])
+    return table.astype(float).agg(["count", "mean", "median"])
+
+
+def blood(folder, read_counts, data_home):
+    """The ready blood model, against measured proportions."""
+    rows = {}
+    for path in sorted(path for path in folder.iterdir() if path.is_dir()):
+        bulk, truth = (
+            pd.read_csv(path / name, index_col=0) for name in ("bulk.csv.gz", "truth.csv")
+        )
+        model = datasets.fetch_blood_deconvolver(
+            neutrophils="Neutrophil" in truth,
+            read_counts=path.name in read_counts,
+            data_home=data_home,
+        )
+        truth = truth.loc[bulk.index, BLOOD_COLUMNS[: len(model.cell_types_)]].to_numpy()
+        truth = truth / truth.sum(axis=1, keepdims=True)
+        estimates, (lower, upper) = model.predict(bulk), model.predict_interval(bulk)
+        rows[path.name] = {
+            "RMSE": np.sqrt(np.mean((estimates - truth) ** 2)),
+            "r": stats.pearsonr(estimates, truth).statistic.mean(),
+            "coverage": np.mean((lower <= truth) & (truth <= upper)),
+            "width": np.mean(upper - lower),
+        }
+    return pd.DataFrame(rows).T
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--measured", type=Path)
+    parser.add_argument("--blood", type=Path)
+    parser.add_argument("--read-counts", nargs="*", default=["blood_mao", "finotello_counts"])
+    parser.add_argument("--data-home")
+    given = parser.parse_args()
+    parts = [(measured, given.measured), (blood, given.blood, given.read_counts, given.data_home)]
+    parts = [part for part in parts if part[1]] or [
+        (proportions, Simulator()),
+        (expression, Simulator()),
+    ]
+    warnings.simplefilter("ignore")  # the simulated changes of state are warned of
+    for part, *arguments in parts:
+        print(f"\n{part.__doc__}\n{part(*arguments).round(3).to_string()}", flush=True)

@@ -96,7 +96,7 @@ class Engine:
         report["n_markers"] = np.nan_to_num(report["n_markers"]).round().astype(int)
         faults = np.bitwise_or.reduce([one.faults for one in found])
         converged = faults & (UNFITTED | Fault.NOT_CONVERGED) == 0
-        return {"converged": converged, **report, "unexplained": _unexplained(samples)}
+        return {"converged": converged, **report, "unexplained": _unexplained(samples).mean(axis=0)}
 
     def profiles(self, samples: list[Samples], genes: Array) -> Array:
         """Shape (n_samples, n_reported, n_genes), on some genes of the first atlas."""
@@ -113,7 +113,7 @@ class Engine:
     def mixtures(
         self, samples: list[Samples], all_genes: bool
     ) -> tuple[Array, Array, list[Mixture]]:
-        """The proportions, the unexplained shares, and what each reference's fit rests on."""
+        """The proportions, each sample's least unexplained share, and each reference's fit."""
         found, mixtures = self._analyse(samples), []
         for one, plan, own in zip(samples, self.plans, found, strict=True):
             atlas, n_known = one.atlas, len(one.atlas.cell_types)
@@ -126,7 +126,7 @@ class Engine:
             targets, firsts = np.unique(one.targets, return_index=True)
             columns = firsts[np.searchsorted(targets, genes)]
             mixtures.append(Mixture(names, values, means, shares, members, columns))
-        return self._average(found)[0], _unexplained(samples), mixtures
+        return self._average(found)[0], _unexplained(samples).min(axis=0), mixtures
 
     def calibrated(self, samples: list[Samples], truth: Array, may_be_percent: bool) -> Self:
         """A twin whose references each bring ``samples`` close to ``truth``."""
@@ -265,7 +265,7 @@ def _warn_if_confounded(
 
 
 def _unexplained(samples: list[Samples]) -> Array:
-    return np.mean([np.concatenate(one.map_parts(Samples.unexplained)) for one in samples], axis=0)
+    return np.array([np.concatenate(one.map_parts(Samples.unexplained)) for one in samples])
 
 
 def _twins(genes: Array, ours: Samples, theirs: Samples) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
-from .._model.counting import CountingLikelihood, depth_of
+from .._model.counting import CountingLikelihood, shallowness
 from .._model.exact import ExactLikelihood
 from .._model.likelihood import Likelihood
 from .._model.platform import PlatformLikelihood
@@ -120,8 +120,7 @@ def fits(
         yield 1.0, Sample(plan, values, measured, ExactLikelihood(signature, y, plan.fit_scale))
         return
 
-    zeros, step, shallow = depth_of(y)
-    shallow *= not (plan.unknown or signature.has_negatives)
+    shallow, step = (0.0, 0.0) if plan.unknown or signature.has_negatives else shallowness(y)
     likelihood: Likelihood
     if shallow > 0:
         likelihood = CountingLikelihood(signature, y, plan.fit_scale, step)
@@ -131,7 +130,7 @@ def fits(
         if floor and (y > floor).any():
             values, y = values - floor, y - floor
         if panel.marker_weights is None:
-            likelihood = PlatformLikelihood(signature, y, plan.fit_scale, zeros)
+            likelihood = PlatformLikelihood(signature, y, plan.fit_scale)
         else:
             every = panel.means.take(panel.checked, axis=1), values.take(panel.checked)
             likelihood = OpenLikelihood(signature, y, panel.marker_weights[measured], *every)

@@ -5,7 +5,6 @@ negative binomial, around the same mean.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dasum
@@ -33,22 +32,15 @@ def ramp(value: float, start: float, end: float) -> float:
     return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
-class Depth(NamedTuple):
-    """What a sample's low values say about how deeply it was sequenced, in any units."""
-
-    zeros: float  # the share of its values that are as good as zero
-    step: float  # what one count is worth
-    shallowness: float  # from 0 to 1: how far it looks like few counts
-
-
-def depth_of(y: Array) -> Depth:
+def shallowness(y: Array) -> tuple[float, float]:
+    """How far ``y`` looks like few counts, from 0 to 1, and what one count is worth in it."""
+    if len(y) < _LEAST_GENES:
+        return 0.0, 0.0
     sizes = np.abs(y)
     sizes.sort()
     average, median = dasum(sizes) / len(y), sizes.item(-1 - (np.count_nonzero(y) - 1) // 2)
     zeros, step = _zeros_and_step(sizes, max(_OF_AVERAGE * average, _OF_MEDIAN * median))
-    if len(y) < _LEAST_GENES:
-        return Depth(zeros, step, 0.0)
-    return Depth(zeros, step, ramp(zeros, *_ZEROS) * ramp(average / step, *_DEPTHS))
+    return ramp(zeros, *_ZEROS) * ramp(average / step, *_DEPTHS), step
 
 
 @kernel

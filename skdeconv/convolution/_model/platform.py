@@ -30,8 +30,8 @@ class Noise(NamedTuple):
 _PLATFORM, _SPREAD, _COUNTING, _TAILS = range(-4, 0)
 # A gene that varies much from cell to cell also carries over less well between platforms.
 _SPREAD_PER_PLATFORM = 0.3
-# The least error of any value lies between these shares of the sample's average.
-_FINEST, _COARSEST = 1e-4, 1e-2
+# As shares of the sample's average: the range of any value's least error, and what is nearly zero.
+_FINEST, _COARSEST, _NEAR_ZERO = 1e-4, 1e-2, 1e-3
 # The start caps squared residuals at this many variances, so that outliers do not set the noise.
 _OUTLIER = 9
 
@@ -43,11 +43,13 @@ class PlatformLikelihood(Likelihood):
     noise_lower = Noise(platform=1e-8, spread=0.0, counting=0.0, tails=1e-6)
     noise_upper = Noise(platform=4.0, spread=np.inf, counting=np.inf, tails=2.0)
 
-    def __init__(self, signature: Signature, y: Array, fit_scale: bool, zeros: float = 0) -> None:
-        """``zeros`` is the share of values that stand for anything too small to be recorded."""
+    def __init__(self, signature: Signature, y: Array, fit_scale: bool) -> None:
         super().__init__(signature, y, fit_scale)
-        resolution = min(max(zeros / 10, _FINEST), _COARSEST)
-        self.least_variance = (resolution * dasum(self.y) / self.n_genes) ** 2
+        # A zero stands for anything too small to be recorded, so the more zeros, the coarser.
+        sizes = np.abs(self.y)
+        average = dasum(sizes) / self.n_genes
+        zeros = 1 - dasum(np.minimum(sizes / (_NEAR_ZERO * average), 1)) / self.n_genes
+        self.least_variance = (min(max(zeros / 10, _FINEST), _COARSEST) * average) ** 2
         # Work space for the evaluations, and the part that the density reads.
         self._steps, self._by_mixed = np.empty((9, self.n_genes)), np.empty((4, self.n_genes))
         self._arguments = np.empty(self.n_types), self._steps[-2], self._steps[-1]

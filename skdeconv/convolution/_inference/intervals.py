@@ -14,6 +14,8 @@ from .sample import Sample
 _SHARED_BIAS, _ABSOLUTE_ERROR = 0.9, 0.15
 # The part of those variances that is the same in every sample, and that calibration can remove.
 _CONSTANT_PART = 2 / 3
+# The known types' share errs mostly by the platforms' mismatch. Controls leave this much of that.
+_LEFT_BY_CONTROLS = 0.25
 _SIDES = np.array([[-1], [1]])
 
 
@@ -35,11 +37,11 @@ def interval(sample: Sample, level: float) -> Array:
         reach = stdtrit(_degrees(sample), (1 + level) / 2) * sample.errors(plan.members)
     else:
         reach = [[bound(sample, one, end, z) for one in plan.members] for end in (0, 1)] - shares
+    reach = np.hypot(reach * allowances.kept, z * allowances.absolute_errors)
     if plan.unknown:
-        known = sample.composition.known * np.exp(_SIDES * z * sample.composition.known_error)
+        known = sample.composition.known * np.exp(_SIDES * z * _known_error(sample, allowances))
         moves = np.array([plan.members @ sample.shares_if(k) for k in known.flat]) - shares
         reach = np.hypot(reach, np.sort(moves, axis=0))
-    reach = np.hypot(reach * allowances.kept, z * allowances.absolute_errors)
     bounds = np.clip(shares + _SIDES * reach, 0, 1)
     lower_with_leak = bounds[0] - allowances.leaks
 
@@ -61,15 +63,22 @@ def absence(sample: Sample) -> Array:
     if not plan.fit_noise:
         for k in np.flatnonzero((shares > 0) & ~plan.members.all(axis=1)):
             errors[k] = shares[k] / (deviance(sample, plan.members[k], 0) ** 0.5 + 1e-100)
-    elif plan.unknown and shares[-1] > 0:
-        distance = np.log(plan.calibration.baseline / sample.composition.known)
-        errors[-1] = shares[-1] * sample.composition.known_error / distance
     errors = np.hypot(errors * allowances.kept, allowances.absolute_errors)
+    if plan.unknown and shares[-1] > 0:
+        distance = np.log(plan.calibration.baseline / sample.composition.known)
+        errors[-1] = np.hypot(errors[-1], shares[-1] * _known_error(sample, allowances) / distance)
     errors = np.maximum(errors, allowances.least_errors)
     z = np.divide(excess, errors, out=np.where(excess > 0, np.inf, 0), where=errors > 0)
     tails = stdtr(_degrees(sample), -z) if plan.fit_noise else ndtr(-z)
     # Under absence, half of all samples estimate exactly zero.
     return np.array([z * z, np.where(z > 0, tails, 1.0)])
+
+
+def _known_error(sample: Sample, allowances: _Allowances) -> float:
+    """The standard error of the known types' log share."""
+    has_controls = sample.plan.calibration.baseline != 1
+    left = _LEFT_BY_CONTROLS if has_controls else allowances.kept[-1]
+    return left * sample.composition.known_error
 
 
 def _degrees(sample: Sample) -> int:

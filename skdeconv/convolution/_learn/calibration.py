@@ -45,16 +45,23 @@ def learn_calibration(
     if not has.all():  # the other types split what is left by those that this reference lacks
         lacking = np.where(np.isnan(truth), _of_whole(truth) * guess, truth)[:, ~has].sum(axis=1)
         members, truth = members[has], truth[:, has] / np.maximum(1 - lacking, 1e-9)[:, None]
-    n_samples, baseline = np.isfinite(truth).sum(axis=0), 1.0
-    estimates = shares @ members.T
-    if shares.shape[1] > len(yields) and (is_control := truth[:, -1] == 0).any():
-        # Any unknown share that controls show is the platforms' mismatch, which a factor would
-        # remove only together with the true signal.
-        baseline = float(np.exp(np.log(known[is_control]).mean()))
-        left = np.where(is_control, 1, np.minimum(known / baseline, 1))[:, None]
-        estimates = estimates[:, :-1] / estimates[:, :-1].sum(axis=1, keepdims=True)
-        estimates = np.hstack([left * estimates, 1 - left])
-    factors, errors = _learn_factors(estimates, truth)
+    n_samples, estimates = np.isfinite(truth).sum(axis=0), shares @ members.T
+    is_control = (truth[:, -1] == 0) & (shares.shape[1] > len(yields))
+    if not is_control.any():
+        factors, errors = _learn_factors(estimates, truth)
+        return Calibration(yields, factors @ members, errors @ members, n_samples @ members)
+
+    # Any unknown share that controls show is the platforms' mismatch, which a factor would remove
+    # only together with the true signal. A share counts from one standard error of their mean.
+    logs = np.log(known[is_control])
+    scatter = logs.std() * np.sqrt(len(logs) / max(len(logs) - 1, 1))
+    baseline = float(np.exp(logs.mean() - scatter / np.sqrt(len(logs))))
+    among_known = estimates[:, :-1] / estimates[:, :-1].sum(axis=1, keepdims=True)
+    left = np.where(is_control, 1, np.minimum(known / baseline, 1))[:, None]
+    factors, errors = _learn_factors(np.hstack([left * among_known, 1 - left]), truth)
+    if is_control.all():  # the other types' factors then leave the unknown share as it is
+        factors[-1] = np.mean(among_known @ factors[:-1])
+    errors[-1] = max(errors[-1], scatter)
     return Calibration(yields, factors @ members, errors @ members, n_samples @ members, baseline)
 
 

@@ -87,10 +87,8 @@ class Chunks:
         numbers = self._filled()
         if not self.is_lazy:
             # In batches, so that a large running total is not copied for every chunk.
-            call, batches = (
-                self._caller(function, per_row),
-                np.array_split(numbers, len(numbers) // 16 + 1),
-            )
+            call = self._caller(function, per_row)
+            batches = np.array_split(numbers, len(numbers) // 16 + 1)
             return reduce(_add, (reduce(_add, map(call, batch)) for batch in batches))
         # The user's chunks may be large, and are cut again where they lie.
         call, add = self._caller(partial(_sum_within, function), per_row), self._delayed(_add)
@@ -126,18 +124,19 @@ class Chunks:
         matrix = kind(zeros).tocsr() if self.is_sparse else zeros
         return matrix if self.var is None else self._wrap(matrix, self._obs.iloc[:1])
 
-    def map_tables(self, method: Callable[..., Any], *per_row: Any) -> list[Any]:
-        """``method(table, *per_row)`` of each chunk, in the form that :meth:`take` gives."""
-        return self.map(*self._on_tables(method), *per_row)
+    def transform(self, method: Callable[[Table], Any], like: Any) -> Any:
+        """What ``method`` gives for each chunk, stacked. With Dask, the result is lazy.
 
-    def transform(self, method: Callable[..., Any], like: Any, *per_row: Any) -> Any:
-        """The matrices that :meth:`map_tables` would give, stacked. With Dask, the result is lazy.
-
-        ``like`` is a matrix of any height, with the results' width, dtype and format.
+        It gets tables in the form of :meth:`take`, and returns matrices with the width, dtype and
+        format of ``like``.
         """
         width, dtype, meta = like.shape[1], like.dtype, like[:0, :0]
-        function, *labels = self._on_tables(method)
-        call = self._caller(function, [*labels, *per_row])
+        if self.var is None:
+            call = self._caller(partial(_on_matrix, method), [range(self.shape[0])])
+        else:
+            # A million names would weigh on the scheduler, so Dask's workers number the rows.
+            obs = self._obs.reset_index(drop=True) if self.is_lazy else self._obs
+            call = self._caller(partial(_on_anndata, method, self._wrap), [obs.iloc])
         if self.is_lazy:
             import dask.array as da
 
@@ -157,14 +156,6 @@ class Chunks:
 
     def _filled(self) -> list[int]:
         return [k for k, span in enumerate(self._spans) if span.stop > span.start]
-
-    def _on_tables(self, method: Callable[..., Any]) -> tuple[Any, ...]:
-        """A function of chunks that calls ``method`` on tables, and what it needs for each row."""
-        if self.var is None:
-            return partial(_on_matrix, method), range(self.shape[0])
-        # A million names would weigh on the scheduler, so Dask's workers number the rows.
-        obs = self._obs.reset_index(drop=True) if self.is_lazy else self._obs
-        return partial(_on_anndata, method, self._wrap), obs.iloc
 
     def _caller(self, function: Callable[..., Any], per_row: Any) -> Callable[[int], Any]:
         """From a chunk's number to its result or, with Dask, the promise of one."""
@@ -275,16 +266,16 @@ def _pick_rows(pick: Callable[[Any], Any] | None, chunk: Any, is_wanted: Array) 
     return rows if pick is None else pick(rows)
 
 
-def _on_matrix(method: Callable[..., Any], chunk: Any, rows: range, *per_row: Any) -> Any:
+def _on_matrix(method: Callable[[Table], Any], chunk: Any, rows: range) -> Any:
     try:
-        return method(chunk, *per_row)
+        return method(chunk)
     except ValueError as error:
         error.add_note(f"Row 0 is here row {rows.start} of the whole table.")
         raise
 
 
-def _on_anndata(method: Callable[..., Any], wrap: Any, chunk: Any, obs: Any, *per_row: Any) -> Any:
-    return method(wrap(chunk, obs), *per_row)
+def _on_anndata(method: Callable[[Table], Any], wrap: Any, chunk: Any, obs: Any) -> Any:
+    return method(wrap(chunk, obs))
 
 
 def _as_anndata(kind: type, layer: str | None, var: Any, matrix: Any, obs: Any) -> Table:

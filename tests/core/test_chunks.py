@@ -54,11 +54,9 @@ def check(table, expected):
     assert_allclose(total, weights @ expected)
     assert order == list(range(n_rows))
     assert_array_equal(to_dense(table.gather(SOME % n_rows)), expected[SOME % n_rows])
-    doubled = table.transform(
-        lambda X, w: TableReader(X).dense() * w[:, None], 1.0 * expected.astype(float), weights
-    )
+    doubled = table.transform(lambda X: 2 * TableReader(X).dense(), expected.astype(float))
     assert isinstance(doubled, da.Array if table.is_lazy else np.ndarray)
-    assert_array_equal(np.asarray(doubled), expected * weights[:, None])
+    assert_array_equal(np.asarray(doubled), 2 * expected)
 
 
 @pytest.mark.parametrize("shape", [(20, 7), (20, 3), (50, 2), ((30, 0, 20), (7,))])
@@ -103,7 +101,8 @@ def test_anndata_files_their_raw_counts_and_their_views(files, name, how):
     taken = table.take(SOME[:3])
     assert taken.obs.kind.to_dict() == {"cell 41": "b", "cell 3": "b", "cell 4": "a"}
     assert_array_equal(TableReader(taken, layer="raw").dense(), COUNTS[SOME[:3]])
-    assert sum(table.map_tables(lambda part: (part.obs.kind == "a").sum())) == 25
+    is_b = table.transform(lambda part: np.c_[part.obs.kind == "b"], np.empty((0, 1), bool))
+    assert_array_equal(np.ravel(np.asarray(is_b)), np.arange(50) % 2)
     assert how == "lazy" or adata.file.is_open
 
 
@@ -127,9 +126,10 @@ def test_an_error_says_where_its_chunk_begins():
     def refuse(chunk):
         if len(chunk) == 10:
             raise ValueError("See row 3.")
+        return chunk
 
     with pytest.raises(ValueError, match="Row 0 is here row 40"):
-        Chunks(da.from_array(COUNTS, (20, 7))).map_tables(refuse)
+        Chunks(da.from_array(COUNTS, (20, 7))).transform(refuse, COUNTS).compute()
 
 
 def test_what_cannot_be_chunked_is_named():

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._core.types import Array
 from .._model.atlas import Profiles, Sizes
+from .._model.nnls import nonnegative_fit
 
 # A variance from few rows or donors leans on the trend as if that had been seen this often.
 _PRIOR_DEGREES = 4
@@ -14,6 +15,8 @@ _PRIOR_DEGREES = 4
 _UNSEEN_COUNTS = 2
 # A type with this many rows keeps its means as they are.
 _AMPLE_ROWS = 100
+# Below that, a mean moves half way to its relatives' if their squared gap is this many variances.
+_DOUBT = 2
 # The coefficient of variation assumed where no type has two rows. The fitted noise rescales it.
 _ASSUMED_VARIATION = 0.1
 # The mean-variance trend has up to this many bins, of at least so many values.
@@ -52,20 +55,23 @@ def profiles_of_means(means: Array) -> Profiles:
 
 
 def lean_on_others(profiles: Profiles, counts: Array) -> Profiles:
-    """Move the means of a type with few rows toward the other types', as far as they are in doubt.
+    """Move the means of a type with few rows toward its relatives', as far as they are in doubt.
 
     Its markers would otherwise be genes that its few rows overstate, and its share too low. Only
     the error beyond that of the best-measured type counts, as an even error favours no type.
     """
-    means = profiles.means
-    excess = np.maximum(1 / counts - 1 / min(counts.max(), _AMPLE_ROWS), 0)
-    errors = profiles.variances * excess[:, None]
-    totals = np.abs(means[:, np.isfinite(means).all(axis=0)]).sum(axis=1, keepdims=True)
-    shares = means / totals
-    gaps = (shares.sum(axis=0) - shares) / (len(means) - 1) * totals - means
-    return profiles._replace(
-        means=means + np.nan_to_num(gaps * errors / (errors + gaps**2 + 1e-300))
-    )
+    excess = 1 / counts - 1 / min(counts.max(), _AMPLE_ROWS)
+    means, genes = profiles.means.copy(), np.isfinite(profiles.means).all(axis=0)
+    seen = means[:, genes]
+    shares = seen / np.abs(seen).sum(axis=1, keepdims=True)
+    levels = np.abs(shares).mean(axis=0) + np.abs(shares).mean()
+    for j in np.flatnonzero(excess > 0):
+        others = np.ascontiguousarray(np.delete(shares, j, axis=0))
+        mix = nonnegative_fit(others, shares[j].copy(), levels, False)
+        gaps = mix @ others * np.abs(seen[j]).sum() / (mix.sum() + 1e-300) - seen[j]
+        doubts = _DOUBT * excess[j] * profiles.variances[j, genes]
+        means[j, genes] += mix.any() * gaps * doubts / (doubts + gaps**2 + 1e-300)
+    return profiles._replace(means=means)
 
 
 def _profiles(means: Array, variances: Array, n_rows: Any, between: Any, n_donors: Any) -> Profiles:

@@ -18,10 +18,10 @@ from .._model.atlas import Atlas, Profiles
 from .._model.covariance import Covariances, Diagonal, require_room_for_full
 from .markers import MarkerChoice, choose_markers, keeps_all
 from .moments import TypeSums, donor_depths, lean_on_others, size_of_a_count, summarise
-from .shrinkage import LEAST_ROWS, learn_covariances
+from .shrinkage import LEAST_ROWS, choose_structure, learn_covariances
 
-# More rows or values of a type than these cost time and hardly sharpen a covariance.
-_COVARIANCE_ROWS, _COVARIANCE_VALUES, _LEAST_COVARIANCE_ROWS = 2000, 4_000_000, 100
+# More of a type's rows or values than these hardly sharpen the choice or estimate of a structure.
+_SEARCH_ROWS, _ESTIMATE_ROWS, _SAMPLE_VALUES, _LEAST_SAMPLE = 600, 2000, 4_000_000, 100
 # The average gene has under 10 counts in a single cell, and over 50 in a purified sample.
 _MOST_COUNTS_IN_A_CELL = 20
 
@@ -102,23 +102,27 @@ class _Rows:
             yield one
 
     def covariances(self, profiles: Profiles, markers: Array, structure: str) -> Covariances:
-        """Any but diagonal ones take another pass, for rows at even steps in depth."""
         means, variances = profiles.means.take(markers, 1), profiles.variances.take(markers, 1)
+        if structure == "auto":
+            structure = choose_structure(self._sample(markers, _SEARCH_ROWS), means)
         if structure == "diagonal":
             return Diagonal(variances)
-        most = np.clip(_COVARIANCE_VALUES // len(markers), _LEAST_COVARIANCE_ROWS, _COVARIANCE_ROWS)
+        return learn_covariances(self._sample(markers, _ESTIMATE_ROWS), means, variances, structure)
+
+    def _sample(self, markers: Array, most: int) -> Iterator[tuple[Array, Array]]:
+        """Another pass, for each type's values and depths, at even steps in depth."""
+        most = np.clip(_SAMPLE_VALUES // len(markers), _LEAST_SAMPLE, most)
         samples = [
             rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
             for rows in self.members
         ]
-        pick = partial(_on_markers, self.cells.merge, markers)
-        values = self.cells.table.chunks.gather(np.concatenate(samples), pick)
-        ends = np.cumsum(list(map(len, samples)))
-        types = (
-            (to_dense(values[end - len(rows) : end]) / self.scales[rows, None], self.depths[rows])
-            for rows, end in zip(samples, ends, strict=True)
+        wanted = np.sort(np.concatenate(samples))
+        values = self.cells.table.chunks.gather(
+            wanted, partial(_on_markers, self.cells.merge, markers)
         )
-        return learn_covariances(types, means, variances, structure)
+        for rows in samples:
+            own = to_dense(values[np.searchsorted(wanted, rows)])
+            yield own / self.scales[rows, None], self.depths[rows]
 
 
 def _add_up(

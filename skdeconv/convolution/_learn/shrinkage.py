@@ -19,47 +19,45 @@ _MOST_GENES_FOR_AUTOMATIC_FULL = 1000
 _PRIOR_ROWS = 4
 
 
-def learn_covariances(
-    types: Iterable[tuple[Array, Array]], means: Array, variances: Array, structure: str
-) -> Covariances:
-    """Covariances of a structure, or of the one that "auto" finds, from each type's rows.
+def choose_structure(types: Iterable[tuple[Array, Array]], means: Array) -> str:
+    """The simplest structure that no richer one clearly beats.
 
-    ``types`` holds each type's rows and their depths. ``variances`` are those at equal depths.
+    ``types`` holds each type's rows and their depths.
     """
-    shapes, depth_shifts = [], []
-    for (rows, depths), mean in zip(types, means, strict=True):
-        # An order set by content, so that the held-out rows do not depend on the table's order.
-        order = np.argsort(np.nansum(np.sqrt(np.abs(rows)), axis=1), kind="stable")
-        depth = depths[order, None] / depths.mean()
-        shapes.append(np.nan_to_num(rows[order] - depth * mean) / np.sqrt(depth))
-        depth_shifts.append(depth - 1)
-
-    structure = _choose_structure(shapes) if structure == "auto" else structure
-    if structure == "diagonal":
-        return Diagonal(variances)
-    # Correlated genes move a row's total too, so its depth returns as one more direction.
-    deviations, variances = [], variances.copy()
-    for j, (shape, shift) in enumerate(zip(shapes, depth_shifts, strict=True)):
-        deviations.append(shape + shift * means[j])
-        before, after = (shape**2).sum(axis=0), (deviations[j] ** 2).sum(axis=0)
-        variances[j] *= np.divide(after, before, out=np.ones_like(after), where=before * after > 0)
-    return _estimate(deviations, variances, structure)
-
-
-def _choose_structure(deviations: list[Array]) -> str:
-    """The simplest structure that no richer one clearly beats. One table of rows a type."""
-    scores = [_held_out_scores(_standardise(rows)) for rows in deviations]
+    shapes = (_shape(*one, mean)[0] for one, mean in zip(types, means, strict=True))
+    scores = [_held_out_scores(_standardise(shape)) for shape in shapes]
     low_rank = np.mean([by_rank.max() - by_rank[0] for by_rank, _ in scores])
     full = np.mean([by_shrinkage.max() - by_shrinkage[0] for _, by_shrinkage in scores])
-    affordable = deviations[0].shape[1] <= _MOST_GENES_FOR_AUTOMATIC_FULL
-    if affordable and full > low_rank + _WORTHWHILE:
+    if means.shape[1] <= _MOST_GENES_FOR_AUTOMATIC_FULL and full > low_rank + _WORTHWHILE:
         return "full"
     return "low_rank" if low_rank > _WORTHWHILE else "diagonal"
 
 
-def _estimate(deviations: list[Array], variances: Array, structure: str) -> Covariances:
-    """Covariances with the given variances, and the shrunk correlations of ``deviations``."""
-    tables = [_standardise(rows) for rows in deviations]
+def learn_covariances(
+    types: Iterable[tuple[Array, Array]], means: Array, variances: Array, structure: str
+) -> Covariances:
+    """Low-rank or full ones, from the same ``types``. ``variances`` are those at equal depths."""
+    tables, variances = [], variances.copy()
+    for j, (rows, depths) in enumerate(types):
+        shape, shifts = _shape(rows, depths, means[j])
+        # Correlated genes move a row's total too, so its depth returns as one more direction.
+        deviations = shape + shifts * means[j]
+        before, after = (shape**2).sum(axis=0), (deviations**2).sum(axis=0)
+        variances[j] *= np.divide(after, before, out=np.ones_like(after), where=before * after > 0)
+        tables.append(_standardise(deviations))
+    return _estimate(tables, variances, structure)
+
+
+def _shape(rows: Array, depths: Array, mean: Array) -> tuple[Array, Array]:
+    """What the rows' depths leave unexplained, and how far each depth is from the average."""
+    # An order set by content, so that the held-out rows do not depend on the table's order.
+    order = np.argsort(np.nansum(np.sqrt(np.abs(rows)), axis=1), kind="stable")
+    depth = depths[order, None] / depths.mean()
+    return np.nan_to_num(rows[order] - depth * mean) / np.sqrt(depth), depth - 1
+
+
+def _estimate(tables: list[Array], variances: Array, structure: str) -> Covariances:
+    """Covariances with the given variances, and the shrunk correlations of ``tables``."""
     scores = [_held_out_scores(rows) for rows in tables]
     sds = np.sqrt(variances)
     if structure == "full":

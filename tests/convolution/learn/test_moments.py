@@ -1,9 +1,12 @@
+import warnings
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
-from skdeconv import ConvolutionDeconvolver
+from skdeconv import ConvolutionDeconvolver, make_pseudobulk
 from skdeconv.datasets import load_pbmc
 
 
@@ -63,12 +66,34 @@ def test_a_type_with_ten_cells_keeps_most_of_its_share():
     assert 0.7 < min(ratios) <= max(ratios) < 1.3
 
 
-def test_only_a_type_with_few_cells_leans_on_the_others_and_so_comes_closer(draw_counts):
-    types = np.repeat([0, 1, 2], [6, 100, 400])
-    cells, truth = draw_counts(types, 0), draw_counts(np.zeros(2000, int), 1).mean(axis=0)
-    found = ConvolutionDeconvolver(n_markers="all").fit(cells, types).reference_.means
-    plain = np.array([cells[types == j].mean(axis=0) for j in range(3)])
+def test_only_a_type_with_few_cells_moves_and_its_markers_are_then_less_overstated():
+    random, types = np.random.default_rng(0), np.repeat([0, 1, 2], [8, 100, 400])
+    rates = random.lognormal(0, 1, 3000) * random.lognormal(0, 0.4, (3, 3000))
+    cells = random.poisson(rates[types])
+    model = ConvolutionDeconvolver().fit(cells, types)
+    found, truth = model.reference_.means, rates[:, model.markers_]
+    plain = np.array([cells[types == j].mean(axis=0) for j in range(3)])[:, model.markers_]
     assert_allclose(found[1:], plain[1:])
-    leant, as_seen = (np.sqrt(means[0] / means[0].sum()) for means in (found, plain))
-    errors = [np.sum((roots - np.sqrt(truth / truth.sum())) ** 2) for roots in (leant, as_seen)]
-    assert errors[0] < errors[1]
+    own = found.argmax(axis=0) == 0
+    left, before = (np.log(means[0, own] / truth[0, own]).mean() for means in (found, plain))
+    assert 0 < left < 0.7 * before
+
+
+def test_intervals_cover_a_type_with_three_to_five_cells():
+    blood, random = load_pbmc(), np.random.default_rng(0)
+    cells, labels = blood.cells[::2], blood.labels[::2]
+    bulk, truth = make_pseudobulk(
+        blood.cells[1::2], blood.labels[1::2], n_samples=6, random_state=0
+    )
+    covered, widths = [], []
+    for (j, name), n_cells in product(enumerate(np.unique(labels)), [3, 4, 5]):
+        own = random.choice(np.flatnonzero(labels == name), n_cells, replace=False)
+        rows = np.append(np.flatnonzero(labels != name), own)
+        with warnings.catch_warnings(record=True, action="always") as said:
+            model = ConvolutionDeconvolver().fit(cells[rows], labels[rows])
+        assert f"{name}' has at most 5 cells" in str(said[0].message)
+        lower, upper = (bounds[:, j] for bounds in model.predict_interval(bulk))
+        covered.append((lower <= truth[:, j]) & (truth[:, j] <= upper))
+        widths.append(upper - lower)
+    assert np.mean(covered) >= 0.8
+    assert np.mean(widths) < 0.25

@@ -146,8 +146,7 @@ def test_memory_is_under_half_the_matrix_and_grows_only_with_the_labels(tmp_path
 
 def test_covariances_are_not_searched_where_they_cannot_win(study, monkeypatch):
     blood, searched = load_pbmc(), []
-    learn = rows.learn_covariances
-    monkeypatch.setattr(rows, "learn_covariances", lambda *a: searched.append(1) or learn(*a))
+    monkeypatch.setattr(rows, "choose_structure", lambda *_: searched.append(1) or "diagonal")
     ConvolutionDeconvolver().fit(blood.cells, blood.labels)
     ConvolutionDeconvolver().fit(study.cells[::10], study.labels[::10])
     assert not searched

@@ -37,7 +37,9 @@ from ._inference.effects import Effects, effects, standard_errors
 from ._inference.fills import Forecaster
 from ._inference.intervals import cell_intervals
 from ._inference.ordination import Ordination
-from ._inference.population import population_totals
+from ._inference.population import Population, population
+from ._inference.residuals import leave_one_out
+from ._inference.site_errors import site_uncertainty
 from ._inference.uncertainty import measure_uncertainty
 from ._inputs.count_table import CountTable
 from ._inputs.layout import Layout, named_columns
@@ -45,12 +47,12 @@ from ._inputs.names import check_columns, record_columns
 from ._inputs.rows import FilledLines
 from ._inputs.suspects import warn_of_empty_columns, warn_of_margins, warn_of_suspects
 from ._model.parameters import CountModel
-from ._model.process import Timeline
 from ._model.rows import Rows
+from ._model.timeline import Timeline
 from ._outputs import filled_table, fit_indicator, for_set_output, with_indicators
 from ._solver.fitting import fit_rank, stopping_rule
 from ._solver.rounds import Fit
-from ._solver.row_posteriors import solve_rows
+from ._solver.row_posteriors import factor_means, solve_rows
 from ._streaming import by_chunks, sample_rows
 from .rank import rank_curve
 
@@ -76,6 +78,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     times : "columns" or sequence of p numbers or dates, optional
         When each count column was counted, so that near times inform each other. ``"columns"``
         reads them from the count columns' labels. Without it, the columns have no order.
+    seasons : sequence of p numbers, optional
+        For several visits a year, each count column's position in its year, such as the month.
+        ``times`` then gives the year, and every year needs a column for each season.
     covariates : column or list of columns, optional
         Covariates of the rows, with a coefficient for each count column. Text and categorical
         columns are encoded against their first level.
@@ -94,7 +99,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Whether to add a logistic model of presence on the same covariates.
     alpha : float or "auto", default="auto"
         The precision of the normal prior on the loadings. ``"auto"`` learns the prior. With 0
-        and ``fit_dispersion=False``, the model is that of :func:`miss_plnpca`.
+        and ``fit_dispersion=False``, the model is that of :func:`miss_plnpca`. With ``times``
+        the prior is always learnt.
     missing_values : float, default=np.nan
         A value that marks a gap in the counts. NaN and nulls always do.
     output : {"table", "counts", "latent"}, default="table"
@@ -133,6 +139,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The positions and the names of the count columns.
     times_ : ndarray of shape (p,) or None
         The count columns' times, with dates in years: 2 July 2020 is 2020.5.
+    seasons_ : ndarray of shape (p,) or None
+        Their seasons.
     indicator_ : MissingIndicator or None
         With ``add_indicator``, its ``features_`` are the positions of the columns it marks.
     covariate_names_, cell_covariate_names_ : ndarray of shape (d,) and (e,)
@@ -141,7 +149,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Effects on the log of the expected count, in the covariates' own units, for a row at a
         given latent position and below the ceiling.
     intercept_se_, coef_se_, cell_coef_se_ : ndarray of the same shapes
-        Their sandwich standard errors.
+        Their standard errors: a sandwich over the rows or, with ``times``, the posterior's.
     presence_intercept_, presence_coef_, presence_cell_coef_ : ndarray of the same shapes
         Effects on the logit of presence. None without ``zero_inflation``.
     presence_intercept_se_, presence_coef_se_, presence_cell_coef_se_ : ndarray of the same shapes
@@ -181,6 +189,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "q": [POSITIVE_INTEGER, StrOptions({"auto"})],
         "times": [StrOptions({"columns"}), "array-like", None],
+        "seasons": ["array-like", None],
         "covariates": "no_validation",  # a label can be anything, so X decides
         "cell_covariates": [Mapping, None],
         "offset": "no_validation",
@@ -206,6 +215,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         q: int | Literal["auto"] = "auto",
         *,
         times: Any = None,
+        seasons: Any = None,
         covariates: Any = None,
         cell_covariates: Mapping[str, Any] | None = None,
         offset: Any = None,
@@ -227,6 +237,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         self.q = q
         self.times = times
+        self.seasons = seasons
         self.covariates = covariates
         self.cell_covariates = cell_covariates
         self.offset = offset
@@ -501,7 +512,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (p, 3)
             For each of ``count_names_``: the estimate, the lower bound and the upper bound.
         """
-        table = self._read_to_sum(X)
+        _, table = self._read_to_sum(X)
         totals = self._sampler(n_draws).totals(table, level)
         return self._by_column(totals, ["estimate", "lower", "upper"])
 
@@ -600,18 +611,21 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         columns = self._axis_names() if method == "latent" else self._count_labels()
         return labelled(library, result, columns, chunks.index)
 
-    def _model(self) -> CountModel:
+    def _model(self, table: CountTable) -> CountModel:
+        timeline = None
+        if self.times_ is not None:
+            timeline = Timeline.of(self.times_, self.seasons_, table.observed_weight)
         exact = not self.fit_dispersion and self.alpha == 0
         return CountModel(
             dispersion=bool(self.fit_dispersion),
             ceiling=bool(self.fit_ceiling) and not exact,
             zero_inflation=bool(self.zero_inflation),
-            alpha=self.alpha,
-            timeline=None if self.times_ is None else Timeline.of(self.times_),
+            alpha="auto" if timeline else self.alpha,
+            timeline=timeline,
         )
 
     def _solve(self, table: CountTable) -> Fit:
-        model = self._model()
+        model = self._model(table)
         default = _TOL if model.bayesian else _EXACT_TOL
         stopping = stopping_rule(table, default if self.tol == "auto" else self.tol, self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
@@ -624,9 +638,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             layout,
             Forecaster.learn(some, parameters, rows.take(sampled)),
         )
-        self._uncertainty = uncertainty = measure_uncertainty(
-            some, parameters, fit.rows.take(sampled)
-        )
+        measure = site_uncertainty if parameters.model.timeline else measure_uncertainty
+        self._uncertainty = uncertainty = measure(some, parameters, fit.rows.take(sampled))
         self._n_rows = table.weights.sum()
 
         self.q_ = parameters.q if self.q == "auto" else int(self.q)
@@ -649,7 +662,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.dispersion_ = np.exp(parameters.log_dispersions)
         self.ceiling_ = np.exp(parameters.log_ceilings - shift)
 
-        self._ordination = ordination = Ordination.of(table, parameters, rows, self.q_)
+        means = factor_means(table, parameters, rows)
+        self._ordination = ordination = Ordination.of(table, parameters, means, self.q_)
         self.loadings_, self.components_ = ordination.loadings, ordination.components
         self.explained_variance_ = ordination.variances
         self.explained_variance_ratio_ = ordination.variances / ordination.total_variance
@@ -658,8 +672,9 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             self.rank_curve_ = rank_curve(self.explained_variance_ratio_, table.shape[1])
 
     def _scores(self, table: CountTable, rows: Rows | None = None) -> Array:
-        rows = rows or solve_rows(table, self._forecaster.parameters)
-        return rows.mean @ self._ordination.projection
+        parameters = self._forecaster.parameters
+        means = factor_means(table, parameters, rows or solve_rows(table, parameters))
+        return means @ self._ordination.projection
 
     @single_threaded_blas()
     def _criteria(self, X: Table, sample_weight: ArrayLike | None) -> Criteria:
@@ -671,8 +686,22 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return GapSampler(self._forecaster, self._uncertainty, int(n_draws), self._seed)
 
     @single_threaded_blas()
-    def _population_totals(self, table: CountTable) -> tuple[Array, Array]:
-        return population_totals(table, self._forecaster)
+    def _population(
+        self, X: Table, weights: ArrayLike | None = None, strata: Array | None = None
+    ) -> Population:
+        """For ``trends``. Weights are (n,) or (n, p), and strata are (n,) codes from 0."""
+        lines, table = self._read_to_sum(X)
+        codes = np.zeros(table.shape[0], int) if strata is None else np.asarray(strata)[lines.kept]
+        weights = lines.cell_weights(weights, table.shape[1])
+        assert self.times_ is not None
+        return population(table, self._forecaster, self.times_, weights, codes)
+
+    @single_threaded_blas()
+    def _residuals(self, X: Table) -> tuple[Array, Array]:
+        """For ``trends``: each cell's leave-one-out expected count, and its count's z score."""
+        lines, table = self._read(X)
+        expected, quantiles = leave_one_out(table, self._forecaster.parameters)
+        return lines.spread(expected), lines.spread(quantiles)
 
     def _learn_input(self, X: Table, sample_weight: ArrayLike | None) -> tuple[Layout, CountTable]:
         """Learn the columns' roles, and read the rows that have something to teach."""
@@ -690,6 +719,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             cell_covariates=self.cell_covariates,
             offset=self.offset,
             times=self.times,
+            seasons=self.seasons,
             intercept=bool(self.fit_intercept),
             missing_value=np.nan if is_blank(self.missing_values) else float(self.missing_values),
         )
@@ -700,6 +730,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         warn_of_empty_columns(reader, layout, table)
 
         self.count_columns_, self.times_ = np.array(layout.counts), layout.times
+        self.seasons_ = layout.seasons
         self.count_names_ = super().get_feature_names_out()[layout.counts]
         self.covariate_names_ = layout.row_design.term_names
         self.cell_covariate_names_ = layout.cell_design.term_names
@@ -714,23 +745,21 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         reader = TableReader(X, layer=self.layer, obs=obs, advice=advice)
         return FilledLines.find(reader, bool(named_columns(self.covariates, self.cell_covariates)))
 
-    def _read(
-        self, X: Table, weights: ArrayLike | None = None, name: str = "sample_weight"
-    ) -> tuple[FilledLines, CountTable]:
+    def _read(self, X: Table, weights: ArrayLike | None = None) -> tuple[FilledLines, CountTable]:
         check_is_fitted(self)
         lines = self._open(X, self._layout.obs_labels)
         check_columns(self, self._layout, lines.reader)
         n_threads = effective_n_jobs(self.n_jobs)
-        table = self._layout.read(lines.reader, lines.weights(weights, name), n_threads)
+        table = self._layout.read(lines.reader, lines.weights(weights, "sample_weight"), n_threads)
         tops = self._forecaster.parameters.top_rates
         return lines, replace(table, top_rates=tops, verbose=bool(self.verbose))
 
-    def _read_to_sum(self, X: Table, weights: ArrayLike | None = None) -> CountTable:
+    def _read_to_sum(self, X: Table) -> tuple[FilledLines, CountTable]:
         """Read a table whose rows will be added up, so that each must be a site of its own."""
-        lines, table = self._read(X, weights, "weights")
+        lines, table = self._read(X)
         lines.warn_of_unnamed_blanks()
         warn_of_margins(lines.reader, self._layout, table)
-        return table
+        return lines, table
 
     def _axis_names(self) -> Array:
         return np.array([f"plnpcaimputer{k}" for k in range(self.q_)], dtype=object)

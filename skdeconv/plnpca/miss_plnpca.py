@@ -246,7 +246,7 @@ def _read_params(params: Mapping[str, ArrayLike], table: CountTable, n: int, q: 
         given = {"theta": np.hstack([start["beta"].T, start["C"]])}
     parameters = replace(initial_parameters(table, CountModel(), q), **given)
     precision = np.eye(q) / start["S"][:, :, None] ** 2
-    return Fit(parameters, Rows.zeros(n, parameters)._replace(mean=start["M"], precision=precision))
+    return Fit(parameters, Rows(start["M"], precision))
 
 
 def _all_rows(table: CountTable, fit: Fit, used: Array) -> Rows:

@@ -93,16 +93,9 @@ class TimeTotals:
                 "The imputer was fitted without times. Fit PLNPCAImputer(times='columns') if the "
                 "count columns' labels are years or dates, or pass the times themselves."
             )
-        table = imputer._read_to_sum(X, weights)
-        estimate, covariance = imputer._population_totals(table)
-        visits, seen = table.total(
-            lambda block: (
-                (block.weights > 0) @ (1.0 * (block.effort > 0)),
-                (block.weights > 0) @ block.counts,
-            )
-        )
-        series = Series.of_survey(imputer.times_, estimate, covariance, visits, seen)
-        return cls._of(series.take(np.argsort(imputer.times_)))
+        found = imputer._population(X, weights)
+        parts = found.estimate[0], found.covariance, found.n_sites[0], found.counted[0]
+        return cls._of(Series.of_survey(found.times, *parts))
 
     @validated(level=[LEVEL])
     def interval(self, level: float = 0.95) -> Bunch:

@@ -6,12 +6,13 @@ import pytest
 from skdeconv.plnpca._inputs.count_table import CountTable
 from skdeconv.plnpca._model.linalg import gram
 from skdeconv.plnpca._model.parameters import COLUMN_PARTS, SHARED_PARTS, CountModel
-from skdeconv.plnpca._model.process import Timeline
 from skdeconv.plnpca._model.rows import Rows
+from skdeconv.plnpca._model.timeline import Timeline
 from skdeconv.plnpca._solver.start import initial_parameters
 
 DEFAULT = CountModel(dispersion=True, ceiling=True, alpha="auto")
-TIMELINE = Timeline.of(np.array([3.0, 0, 7.5, 1, 4]))
+TIMELINE = Timeline.of(np.array([3.0, 0, 7.5, 1, 4]), None, np.ones(5))
+SEASONS = Timeline.of(np.array([3.0, 0, 1, 0, 3]), np.array([1, 1, 4, 4, 4]), np.ones(5))
 MODELS = {
     "exact": CountModel(),
     "ridge": CountModel(alpha=2.0),
@@ -22,6 +23,7 @@ MODELS = {
     "default with zeros": replace(DEFAULT, zero_inflation=True),
     "times": replace(DEFAULT, timeline=TIMELINE),
     "times with zeros": replace(DEFAULT, zero_inflation=True, timeline=TIMELINE),
+    "seasons": replace(DEFAULT, timeline=SEASONS),
 }
 
 
@@ -44,15 +46,14 @@ def problem(model):
             name: rng.normal(0, 0.4, getattr(start, name).shape)
             for name in COLUMN_PARTS + SHARED_PARTS
         }
-        attendance = start.attendance._replace(effect=model.bayesian * rng.normal(size=q))
-        parameters = replace(start, **parts, attendance=attendance, log_top_rates=np.ones(p))
-        path_shape = Rows.zeros(n, parameters).path.shape
-        rows = Rows(
-            rng.normal(size=(n, q)),
-            gram(rng.normal(size=(n, q, q))) + 3 * np.eye(q),
-            rng.normal(0, 0.3, path_shape),
-            rng.uniform(0.5, 3, path_shape),
-        )
+        effect = model.bayesian * (not model.timeline) * rng.normal(size=q)
+        tops = np.full(p, 4.0 if model.timeline else 1.0)  # no real count is above a fixed ceiling
+        attendance = start.attendance._replace(effect=effect)
+        parameters = replace(start, **parts, attendance=attendance, log_top_rates=tops)
+        if model.timeline:
+            parameters.theta[:, d] += 1  # the sites' level
+            return table, parameters, Rows(rng.normal(0, 0.3, (n, p)), rng.uniform(0.5, 3, (n, p)))
+        rows = Rows(rng.normal(size=(n, q)), gram(rng.normal(size=(n, q, q))) + 3 * np.eye(q))
         return table, parameters, rows
 
     return make

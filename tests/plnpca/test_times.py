@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
@@ -98,7 +98,8 @@ def test_a_search_prefers_the_true_order_of_the_years():
     assert best["q"] == 1
 
 
-@settings(derandomize=True, max_examples=30, deadline=None)
+@pytest.mark.filterwarnings("ignore:No time lies between")
+@settings(derandomize=True, max_examples=30, deadline=None, phases=[Phase.generate])
 @given(
     n=st.integers(1, 25),
     steps=st.lists(st.sampled_from([0.01, 1, 1, 30]), min_size=1, max_size=8),

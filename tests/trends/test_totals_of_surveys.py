@@ -83,8 +83,9 @@ def test_a_year_without_records_lies_between_its_neighbours():
 def test_a_year_without_records_is_less_sure_than_its_neighbours():
     X = make_survey(as_frame=True, random_state=0).data
     X[2015] = np.nan
-    before, missed, after = totals_of(X).interval().se[4:7]
-    assert max(before, after) < missed < 2 * min(before, after)
+    bounds = totals_of(X).interval()
+    before, missed, after = (bounds.se / bounds.estimate)[4:7]
+    assert max(before, after) < missed < 0.2  # the prior's typical swing of a year
 
 
 def test_a_species_that_vanished_has_decreased_and_its_zeros_are_no_base():

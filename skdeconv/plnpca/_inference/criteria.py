@@ -6,9 +6,8 @@ import numpy as np
 
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.elbo import fixed_terms, row_elbos
+from .._model.elbo import fixed_terms, row_elbos, row_prior
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
-from .._model.predictor import Predictor
 from .._model.rows import Rows
 
 _UNIT_ENTROPY = (np.log(2 * np.pi) + 1) / 2  # of one standard normal
@@ -25,7 +24,7 @@ class Criteria(NamedTuple):
 
 def criteria(table: CountTable, parameters: Parameters, rows: Rows, q: int) -> Criteria:
     """``q`` is the rank to charge for, with any factors that were switched off."""
-    predictor = Predictor(parameters)
+    predictor = row_prior(parameters)
 
     def sums(block: Block) -> tuple[float, float]:
         value, belief, _ = row_elbos(block, predictor, rows.take(block.rows))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from ..._core.compiled import kernel
@@ -13,13 +12,13 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from .fills import Forecaster, allocate
-from .gap_law import GapLaw
+from .gap_law import GapLaw, gap_law
 from .uncertainty import Uncertainty
 
 _MAX_POISSON_MEAN = 1e18  # NumPy's limit; only a model without a ceiling gets near it
 _VALUES_AT_ONCE = 2**18  # gaps times draws
 _LEAST_DRAWS_AT_ONCE = 32  # fewer would not fill the processor's vectors
-_STREAMS = {name: n for n, name in enumerate(["parameters", "rows", "counts", "totals", "drift"])}
+_STREAMS = {name: n for n, name in enumerate(["parameters", "rows", "counts", "totals"])}
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class GapSampler:
         tables = allocate(self.n_draws, table, f"n_draws={self.n_draws} tables")
 
         def complete(block: Block) -> None:
-            law = GapLaw(self.forecaster.of_gaps(block), self.uncertainty)
+            law = gap_law(self.forecaster.of_gaps(block), self.uncertainty)
             gamma, poisson = self._stream("counts", block.rows.start).spawn(2)
             for draws, expected, dispersion in self._expected_counts(law, block):
                 intensity = expected.T * gamma.standard_gamma(dispersion.T) / dispersion.T
@@ -56,10 +55,10 @@ class GapSampler:
 
         def sums(block: Block) -> tuple[Array, Array, Array]:
             gaps = self.forecaster.of_gaps(block)
-            cumulants = np.empty((3, p, self.n_draws))
-            law = GapLaw(gaps, self.uncertainty)
+            cumulants = np.zeros((3, p, self.n_draws))
+            law = gap_law(gaps, self.uncertainty)
             for draws, expected, dispersion in self._expected_counts(law, block):
-                cumulants[..., draws] = _column_cumulants(expected, dispersion, gaps.columns, p)
+                _add_cumulants(expected, dispersion, gaps.columns, draws.start, cumulants)
             return block.counts.sum(axis=0), np.bincount(gaps.columns, gaps.expected, p), cumulants
 
         observed, filled, cumulants = table.total(sums)
@@ -77,27 +76,15 @@ class GapSampler:
         gaps, parameters = law.gaps, law.gaps.parameters
         slots = parameters.slots(COLUMN_PARTS) | parameters.slots(SHARED_PARTS)
         of_columns = self._stream("parameters")
-        of_drift = self._stream("drift")
-        of_factors, of_paths, of_presence = self._stream("rows", block.rows.start).spawn(3)
-        cell_design = gaps.block.cell_design[gaps.rows, gaps.columns]
-        from_both = sparse.hstack([law.from_columns, law.from_rows], "csr")
-        widest = max(len(gaps.cells), self.uncertainty.own_roots[:, 0].size)
+        of_rows, of_presence = self._stream("rows", block.rows.start).spawn(2)
+        cell_design = gaps.block.cell_design[gaps.chosen]
+        widest = max(len(gaps.rows), self.uncertainty.common_loadings[:, :, 0].size)
         step = max(_VALUES_AT_ONCE // widest, _LEAST_DRAWS_AT_ONCE)
 
         for first in range(0, self.n_draws, step):
             n = min(step, self.n_draws - first)
             errors, shared = self.uncertainty.draw(of_columns, n)
-            white = of_factors.standard_normal((n, law.from_rows.shape[1]))
-            deviations = from_both @ np.vstack([errors[:, slots["theta"]].reshape(-1, n), white.T])
-            if cell_design.size:
-                deviations += cell_design @ shared[slots["cell_coef"]]
-            if paths := gaps.belief.paths:
-                white = of_paths.standard_normal((n, *paths.precision.shape)).transpose(1, 2, 0)
-                deviations += paths.colour(white)[gaps.rows, gaps.columns]
-                deviations += (
-                    law.from_drift @ of_drift.standard_normal((n, law.from_drift.shape[1])).T
-                )
-
+            deviations = law.deviations(errors, shared, of_rows)
             expected, dispersion = law.expected_counts(deviations, errors)
             if parameters.model.zero_inflation:
                 logit = gaps.presence_logit[:, None]
@@ -110,20 +97,19 @@ class GapSampler:
 
 
 @kernel
-def _column_cumulants(mean: Array, dispersion: Array, columns: Array, p: int) -> Array:
-    """``Σμ``, ``Σμ²/r`` and ``Σμ³/r²`` over each column's gaps, (3, p, draws)."""
-    sums = np.zeros((3, p, mean.shape[1]))
-    for gap, j in enumerate(columns):
+def _add_cumulants(mean: Array, dispersion: Array, columns: Array, first: int, sums: Array) -> None:
+    """Add ``μ``, ``μ²/r`` and ``μ³/r²`` of each gap to its column's sums, from draw ``first``."""
+    for gap in range(len(columns)):
+        j = columns[gap]
         for t in range(mean.shape[1]):
-            spread = mean[gap, t] / dispersion[gap, t]
-            sums[0, j, t] += mean[gap, t]
-            sums[1, j, t] += mean[gap, t] * spread
-            sums[2, j, t] += mean[gap, t] * spread**2
-    return sums
+            spread, at = mean[gap, t] / dispersion[gap, t], np.uint64(first + t)
+            sums[0, j, at] += mean[gap, t]
+            sums[1, j, at] += mean[gap, t] * spread
+            sums[2, j, at] += mean[gap, t] * spread * spread
 
 
 def _sum_of_counts(rng: np.random.Generator, mean: Array, variance: Array, skew: Array) -> Array:
-    """Draw a sum of negative binomials at once, from ``_column_cumulants``.
+    """Draw a sum of negative binomials at once, from ``_add_cumulants``.
 
     It is Poisson about a sum of gammas, which a shifted gamma matches in three cumulants.
     """

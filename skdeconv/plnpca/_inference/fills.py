@@ -1,8 +1,9 @@
 """The expected counts of a table's cells."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -12,9 +13,9 @@ from ..._core.resources import require_memory
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
+from .._model.elbo import RowPrior, row_prior
 from .._model.families import cell_terms, mean_rates, presence_logit
 from .._model.parameters import Parameters
-from .._model.predictor import Predictor
 from .._model.rows import Rows
 from .._solver.row_posteriors import solve_block
 
@@ -22,36 +23,54 @@ from .._solver.row_posteriors import solve_block
 # soft ceilings far up.
 _HARD_CEILING = 4
 _OVERSHOOT = 10  # the same multiple, from which a model without a ceiling warns
+_LEVEL_PRIOR_COUNT = 0.3  # added to a row's counted and fitted sums, so that zeros leave some hope
 
 
+@dataclass(frozen=True)
 class Forecast:
-    """What the rows' posteriors say about chosen cells of a block. Each array has one entry a cell.
+    """What the rows' posteriors say about chosen cells of a block. Arrays have one entry a cell."""
 
-    ``blank_scale`` is that of ``Forecaster``.
-    """
+    block: Block
+    parameters: Parameters
+    belief: Any
+    variances: Array  # (b, p): of the predictors
+    chosen: Array  # (b, p) booleans
+    scales: Array | float = 1.0  # (b, p): what each rate is multiplied by
+    shift: Array | float = 0.0  # (b, p): what is added to each predictor
 
-    def __init__(
-        self,
-        block: Block,
-        predictor: Predictor,
-        rows: Rows,
-        chosen: Array,
-        blank_scale: Array | float = 1.0,
-    ) -> None:
-        self.block, self.parameters = block, predictor.parameters
-        self.belief = predictor.believe(block, rows)
-        self.cells = np.flatnonzero(chosen)
-        self.rows, self.columns = np.divmod(self.cells, chosen.shape[1])
-        self.mean = self.belief.mean.take(self.cells)
-        self.log_ceiling = self.parameters.log_ceilings[self.columns] + block.headroom[self.rows]
-        exposure = block.exposure * np.where(block.attendance[:, None] > 0, 1, blank_scale)
-        self.exposure = np.broadcast_to(exposure, chosen.shape)[self.rows, self.columns]
+    def at(self, other: Block) -> "Forecast":
+        """The same rows under the exposure and the cell covariates of another block."""
+        shift = (other.cell_design - self.block.cell_design) @ self.parameters.cell_coef
+        return replace(self, block=other, shift=shift)
+
+    def _pick(self, values: Array | float) -> Array:
+        return np.broadcast_to(values, self.chosen.shape)[self.chosen]
+
+    @cached_property
+    def rows(self) -> Array:
+        return self._pick(np.arange(len(self.chosen))[:, None])
+
+    @cached_property
+    def columns(self) -> Array:
+        return self._pick(np.arange(self.chosen.shape[1]))
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._pick(self.belief.mean + self.shift)
+
+    @cached_property
+    def log_ceiling(self) -> Array:
+        return self.parameters.log_ceilings[self.columns] + self.block.headroom[self.rows]
+
+    @cached_property
+    def exposure(self) -> Array:
+        return self._pick(self.block.exposure)
 
     @cached_property
     def if_present(self) -> Array:
         """The expected counts, before zero inflation."""
-        variance = self.belief.variance.take(self.cells)
-        rates = mean_rates(self.mean, variance, self.log_ceiling)
+        rates = mean_rates(self.mean, self._pick(self.variances), self.log_ceiling)
+        rates *= self._pick(self.scales)
         if self.parameters.model.ceiling:
             largest = np.exp(self.parameters.log_top_rates.max() + self.block.headroom)
             np.minimum(rates, _HARD_CEILING * largest[self.rows], out=rates)
@@ -59,7 +78,7 @@ class Forecast:
 
     @cached_property
     def presence_logit(self) -> Array:
-        return presence_logit(self.block, self.parameters).take(self.cells)
+        return self._pick(presence_logit(self.block, self.parameters))
 
     @property
     def expected(self) -> Array:
@@ -78,22 +97,24 @@ class Forecaster:
 
     @classmethod
     def learn(cls, table: CountTable, parameters: Parameters, rows: Rows) -> "Forecaster":
-        predictor, p = Predictor(parameters), table.shape[1]
+        predictor, p = row_prior(parameters), table.shape[1]
+
+        def forecast(block: Block, rows: Rows, chosen: Array) -> Forecast:
+            belief = predictor.believe(block, rows)
+            return Forecast(block, parameters, belief, belief.variance, chosen)
 
         def completed(block: Block) -> Array:
-            gaps = Forecast(block, predictor, rows.take(block.rows), block.gaps)
+            gaps = forecast(block, rows.take(block.rows), block.gaps)
             filled = np.bincount(gaps.columns, block.weights[gaps.rows] * gaps.expected, p)
             return block.weights @ block.counts + filled
 
         def from_prior(block: Block) -> Array:
             # Rows with the same covariates have the same prior, so one of each kind will do.
-            means = parameters.attendance.prior_mean(block)
+            means = predictor.prior_factors(block)
             keys = np.hstack([means, block.design, block.cell_design.reshape(len(means), -1)])
             _, first, kind = np.unique(keys, return_index=True, return_inverse=True, axis=0)
             kinds = block.take(first)._replace(exposure=np.ones(1))
-            prior = Rows.zeros(len(first), parameters)._replace(mean=means[first])
-            prior.precision[:] = np.eye(parameters.q)
-            rates = Forecast(kinds, predictor, prior, np.ones_like(kinds.gaps)).expected
+            rates = forecast(kinds, predictor.prior_rows(kinds), np.ones_like(kinds.gaps)).expected
             return block.weights @ (block.exposure * rates.reshape(-1, p)[kind.ravel()])
 
         average, prior_mean = table.total(lambda block: (completed(block), from_prior(block)))
@@ -101,8 +122,8 @@ class Forecaster:
         return cls(parameters, np.divide(average, prior_mean, out=np.ones(p), where=usable))
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.parameters)
+    def _predictor(self) -> RowPrior:
+        return row_prior(self.parameters)
 
     def of_gaps(self, block: Block, rows: Rows | None = None) -> Forecast:
         """The forecast's block holds only the rows that have a gap, and their positions."""
@@ -113,8 +134,10 @@ class Forecaster:
         return self._forecast(block, np.ones_like(block.gaps), rows and rows.take(block.rows))
 
     def _forecast(self, block: Block, chosen: Array, rows: Rows | None = None) -> Forecast:
-        rows = rows or solve_block(block, self._predictor)
-        forecast = Forecast(block, self._predictor, rows, chosen, self.blank_scale)
+        belief = self._predictor.believe(block, rows or solve_block(block, self._predictor))
+        forecast = Forecast(block, self.parameters, belief, belief.fill_variance, chosen)
+        scales = np.where(block.attendance[:, None] > 0, _own_levels(forecast), self.blank_scale)
+        forecast = replace(forecast, scales=scales)
         if not self.parameters.model.ceiling:
             _warn_of_overshoot(forecast)
         return forecast
@@ -145,6 +168,22 @@ class Forecaster:
             )
 
         return _collect(table, "The probabilities", probability)
+
+
+def _own_levels(forecast: Forecast) -> Array | float:
+    """The factor, (b, 1), that brings each row's fitted counts to the sum of its real ones.
+
+    The prior draws a thinly counted row towards the rows that were thin in training, which it need
+    not resemble. Rows are trusted over that prior as far as attendance matters, and sites always.
+    """
+    block, parameters = forecast.block, forecast.parameters
+    power = 1 if parameters.model.timeline else 1 - parameters.attendance.doubt
+    if not power:
+        return 1.0
+    counted = replace(forecast, chosen=block.effort > 0)
+    fitted = np.bincount(counted.rows, counted.expected, len(block.counts))
+    ratios = (block.counts.sum(axis=1) + _LEVEL_PRIOR_COUNT) / (fitted + _LEVEL_PRIOR_COUNT)
+    return ratios[:, None] ** power
 
 
 def _warn_of_overshoot(forecast: Forecast) -> None:

@@ -1,12 +1,13 @@
 """The predictive law of a block's gaps, with the error of the parameters in it."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from ..._core.compiled import inlined, kernel
-from ..._core.elementary import exp, log1p
+from ..._core.compiled import kernel
+from ..._core.elementary import exp
 from ..._core.types import Array
 from .._model.families import (
     KNEE,
@@ -18,15 +19,18 @@ from .._model.families import (
 )
 from .._model.linalg import ridged, row_dots
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
-from .drift import net_waves
 from .fills import Forecast
 from .uncertainty import Uncertainty
 
 _SIDES, _WEIGHTS = np.transpose(THREE_NODES)
 
 
-class GapLaw:
-    """Each gap's predictor is Gaussian: a linear map of its column's errors and its row's.
+def gap_law(gaps: Forecast, uncertainty: Uncertainty) -> "GapLaw":
+    return (_SiteLaw if gaps.parameters.model.timeline else _FactorLaw)(gaps, uncertainty)
+
+
+class GapLaw(ABC):
+    """Each gap's predictor is Gaussian: a linear map of the columns' errors and its row's.
 
     The product of the two errors is left out. It is small for a factor that the data support, and
     for any other it only throws up absurd counts.
@@ -35,45 +39,15 @@ class GapLaw:
     def __init__(self, gaps: Forecast, uncertainty: Uncertainty) -> None:
         self.gaps, self._uncertainty = gaps, uncertainty
         self._slots = gaps.parameters.slots(COLUMN_PARTS) | gaps.parameters.slots(SHARED_PARTS)
-        self._cell_design = gaps.block.cell_design[gaps.rows, gaps.columns]
-        self._loadings = gaps.parameters.loadings[gaps.columns]
-        if paths := gaps.belief.paths:
-            self._loadings = paths.net_loadings[gaps.rows, gaps.columns]
 
-    @cached_property
+    @property
+    @abstractmethod
     def variance(self) -> Array:
         """Of each gap's predictor."""
-        gaps, belief = self.gaps, self.gaps.belief
-        variance = row_dots(_times(self._loadings, belief.covariance, gaps.rows), self._loadings)
-        if belief.paths:
-            variance += belief.paths.variance.take(gaps.cells)
-        return np.maximum(variance + self._error_variance(), 0)
 
-    @cached_property
-    def _regressors(self) -> Array:
-        """How each gap's mean count answers to an error of its column's theta, (gaps, k).
-
-        That mean comes mostly from the side of the row's posterior that the loadings favour.
-        """
-        gaps = self.gaps
-        regressors = gaps.belief.regressors[gaps.rows]
-        regressors[:, gaps.parameters.d :] += _times(
-            self._loadings, gaps.belief.covariance, gaps.rows
-        )
-        return regressors
-
-    def _error_variance(self) -> Array:
-        """The part of each predictor's variance that the parameters' errors cause."""
-        columns, regressors, theta = self.gaps.columns, self._regressors, self._slots["theta"]
-        variance = row_dots(
-            _times(regressors, self._uncertainty.covariance(theta), columns), regressors
-        )
-        common = self._uncertainty.common_loadings[:, theta]
-        of_cells = self._uncertainty.shared_loadings[self._slots["cell_coef"]]
-        for x, loadings in zip(self._cell_design.T, of_cells, strict=True):
-            cross = row_dots(regressors, (common @ loadings)[columns])
-            variance += x * (2 * cross + self._cell_design @ (of_cells @ loadings))
-        return variance + row_dots(self.from_drift, self.from_drift)
+    @abstractmethod
+    def deviations(self, errors: Array, shared: Array, rng: np.random.Generator) -> Array:
+        """Draw the predictors less their means, (gaps, draws), given ``Uncertainty.draw``."""
 
     @cached_property
     def ceiling_sd(self) -> Array:
@@ -84,7 +58,7 @@ class GapLaw:
     def scale(self) -> Array:
         """What each drawn rate is multiplied by, so that the draws average to the fill."""
         gaps = self.gaps
-        errors = _ceiling_errors(np.sqrt(3) * _SIDES[:, None] * self.ceiling_sd)[:, gaps.columns]
+        errors = ceiling_errors(np.sqrt(3) * _SIDES[:, None] * self.ceiling_sd)[:, gaps.columns]
         rates = [mean_rates(gaps.mean, self.variance, gaps.log_ceiling + e) for e in errors]
         return gaps.if_present / (_WEIGHTS @ rates)
 
@@ -95,52 +69,79 @@ class GapLaw:
         """
         gaps, parameters = self.gaps, self.gaps.parameters
         of_dispersions = errors[:, self._slots["log_dispersion"]].sum(axis=1)
-        return _expected_counts(
+        expected, dispersion = np.empty((2, *deviations.shape))
+        _expected_counts(
             deviations,
             gaps.mean,
             self.scale,
             gaps.columns,
             gaps.log_ceiling,
-            _ceiling_errors(errors[:, self._slots["log_ceiling"]].sum(axis=1)),
+            ceiling_errors(errors[:, self._slots["log_ceiling"]].sum(axis=1)),
             finite_dispersions(parameters.log_dispersions[:, None] + of_dispersions),
             parameters.noise_slope,
             parameters.log_typical_rate,
+            expected,
+            dispersion,
         )
+        return expected, dispersion
+
+
+class _SiteLaw(GapLaw):
+    @cached_property
+    def variance(self) -> Array:
+        return (self.gaps.belief.variance + self.gaps.belief.error_variance)[self.gaps.chosen]
+
+    def deviations(self, errors: Array, shared: Array, rng: np.random.Generator) -> Array:
+        belief, slots, n_draws = self.gaps.belief, self._slots, errors.shape[2]
+        series = errors[:, slots["theta"]].swapaxes(0, 1).reshape(-1, n_draws)
+        changes = np.vstack([series, shared[slots["cell_coef"]], shared[slots["mark_coef"]]])
+        of_columns = belief.smoother.unabsorbed(belief.shifts(changes))
+        return (of_columns + belief.smoother.draw(rng, n_draws))[self.gaps.chosen]
+
+
+class _FactorLaw(GapLaw):
+    def __init__(self, gaps: Forecast, uncertainty: Uncertainty) -> None:
+        super().__init__(gaps, uncertainty)
+        self._cell_design = gaps.block.cell_design[gaps.chosen]
+        self._loadings = gaps.parameters.loadings[gaps.columns]
+        self._tilt = _times(self._loadings, gaps.belief.covariance, gaps.rows)
+        # How each gap's mean count answers to an error of its column's theta. That mean comes
+        # mostly from the side of the row's posterior that the loadings favour.
+        self._regressors = gaps.belief.regressors[gaps.rows]
+        self._regressors[:, gaps.parameters.d :] += self._tilt
 
     @cached_property
-    def from_columns(self) -> sparse.csr_array:
-        """Maps errors of theta, flattened to (p k, draws), to the gaps' predictors."""
-        return _gather(self._regressors, self.gaps.columns, len(self.gaps.parameters.theta))
+    def variance(self) -> Array:
+        columns, regressors, theta = self.gaps.columns, self._regressors, self._slots["theta"]
+        of_theta = _times(regressors, self._uncertainty.covariance(theta), columns)
+        variance = row_dots(self._tilt, self._loadings) + row_dots(of_theta, regressors)
+        common = self._uncertainty.common_loadings[:, theta]
+        of_cells = self._uncertainty.shared_loadings[self._slots["cell_coef"]]
+        for x, loadings in zip(self._cell_design.T, of_cells, strict=True):
+            cross = row_dots(regressors, (common @ loadings)[columns])
+            variance += x * (2 * cross + self._cell_design @ (of_cells @ loadings))
+        return np.maximum(variance, 0)
+
+    def deviations(self, errors: Array, shared: Array, rng: np.random.Generator) -> Array:
+        of_theta = errors[:, self._slots["theta"]].reshape(-1, errors.shape[2])
+        white = rng.standard_normal((errors.shape[2], self._map.shape[1] - len(of_theta)))
+        deviations = self._map @ np.vstack([of_theta, white.T])
+        if self._cell_design.size:
+            deviations += self._cell_design @ shared[self._slots["cell_coef"]]
+        return deviations
 
     @cached_property
-    def from_drift(self) -> Array:
-        """Maps white noise through the error that near times share to the gaps' predictors."""
-        gaps, root = self.gaps, self._uncertainty.drift_root
-        if not gaps.belief.paths:
-            return np.empty((len(gaps.cells), 0))
-        waves = net_waves(gaps.belief.paths)[gaps.rows, gaps.columns]
-        terms = waves[:, :, None] * gaps.belief.regressors[gaps.rows, None]
-        return np.tensordot(terms, root)
-
-    @cached_property
-    def from_rows(self) -> sparse.csr_array:
-        """Maps white noise, flattened to (b q, draws), through the rows' factors to the same."""
+    def _map(self) -> sparse.csr_array:
+        """From the errors of theta, and white noise for the rows' factors, to the predictors."""
         gaps, roots = self.gaps, np.linalg.cholesky(ridged(self.gaps.belief.covariance))
-        return _gather(_times(self._loadings, roots, gaps.rows), gaps.rows, len(roots))
+        of_columns = _gather(self._regressors, gaps.columns, len(gaps.parameters.theta))
+        of_rows = _gather(_times(self._loadings, roots, gaps.rows), gaps.rows, len(roots))
+        return sparse.hstack([of_columns, of_rows], "csr")
 
 
-@inlined
-def ceiling_error(normal: float) -> float:
+def ceiling_errors(normal: Array) -> Array:
     """Data bound a ceiling sharply from below, where they are linear in ``ceiling ** -KNEE``."""
-    return max(normal, 0.0) - log1p(KNEE * max(-normal, 0.0)) / KNEE
-
-
-@kernel
-def _ceiling_errors(normal: Array) -> Array:
-    errors = np.empty_like(normal)
-    for index in range(normal.size):
-        errors.flat[index] = ceiling_error(normal.flat[index])
-    return errors
+    return np.maximum(normal, 0) - np.log1p(KNEE * np.maximum(-normal, 0)) / KNEE
 
 
 def _times(vectors: Array, matrices: Array, groups: Array) -> Array:
@@ -163,16 +164,17 @@ def _expected_counts(
     scale: Array,
     columns: Array,
     log_ceiling: Array,
-    ceiling_errors: Array,
+    of_ceilings: Array,
     dispersions: Array,
     noise_slope: float,
     typical: float,
-) -> tuple[Array, Array]:
-    expected, dispersion = np.empty_like(deviations), np.empty_like(deviations)
-    for gap, j in enumerate(columns):
+    expected: Array,
+    dispersion: Array,
+) -> None:
+    for gap in range(len(columns)):
+        j = columns[gap]
         for t in range(deviations.shape[1]):
             predictor = mean[gap] + deviations[gap, t]
-            level = log_rate(predictor, log_ceiling[gap] + ceiling_errors[j, t])[0]
+            level = log_rate(predictor, log_ceiling[gap] + of_ceilings[j, t])[0]
             expected[gap, t] = scale[gap] * exp(level)
             dispersion[gap, t] = dispersion_at(level, dispersions[j, t], noise_slope, typical)
-    return expected, dispersion

@@ -15,7 +15,7 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.families import dispersion_at, finite_dispersions, log_rate
 from .fills import Forecaster, allocate
-from .gap_law import GapLaw, ceiling_error
+from .gap_law import ceiling_errors, gap_law
 from .uncertainty import Uncertainty
 
 _LARGEST_BOUND = 2.0**62
@@ -38,9 +38,9 @@ def cell_intervals(
     ranks = np.maximum(np.ceil(n_draws * tails - _ROUNDING), 1)
 
     def bound(block: Block) -> None:
-        law = GapLaw(forecaster.of_gaps(block), uncertainty)
+        law = gap_law(forecaster.of_gaps(block), uncertainty)
         gaps = law.gaps
-        presence = np.ones(len(gaps.cells))
+        presence = np.ones(len(gaps.rows))
         if parameters.model.zero_inflation:
             presence = expit(gaps.presence_logit)
         cells = np.column_stack(
@@ -48,7 +48,6 @@ def cell_intervals(
                 gaps.mean,
                 np.sqrt(law.variance),
                 gaps.log_ceiling,
-                law.ceiling_sd[gaps.columns],
                 finite_dispersions(parameters.log_dispersions)[gaps.columns],
                 law.scale,
                 presence,
@@ -56,7 +55,9 @@ def cell_intervals(
         )
         noise = parameters.noise_slope, parameters.log_typical_rate
         bounds[:, block.rows] = block.counts
-        found = _quantiles(cells, *noise, uniform, normal, exponential, ranks)
+        of_ceilings = ceiling_errors(law.ceiling_sd[:, None] * normal[4])
+        found, draws = np.empty((2, len(cells))), (uniform, normal, exponential, np.empty(n_draws))
+        _quantiles(cells, gaps.columns, of_ceilings, *noise, *draws, ranks, found)
         bounds[:, block.rows][:, block.gaps] = found
 
     table.each(bound)
@@ -72,18 +73,21 @@ def _unit_gamma(shape: float, normal: float) -> float:
 @kernel
 def _quantiles(
     cells: Array,
+    columns: Array,
+    of_ceilings: Array,
     noise_slope: float,
     typical: float,
     uniform: Array,
     normal: Array,
     exponential: Array,
+    intensity: Array,
     ranks: Array,
-) -> Array:
-    found, intensity = np.empty((len(ranks), len(cells))), np.empty(uniform.shape[1])
+    found: Array,
+) -> None:
     for gap in range(len(cells)):
-        mean, sd, log_ceiling, ceiling_sd, dispersion, scale, presence = cells[gap]
+        mean, sd, log_ceiling, dispersion, scale, presence = cells[gap]
         for t in range(len(intensity)):
-            ceiling = log_ceiling + ceiling_error(ceiling_sd * normal[4, t])
+            ceiling = log_ceiling + of_ceilings[columns[gap], t]
             intensity[t] = log_rate(mean + sd * normal[0, t], ceiling)[0]
         for t in range(len(intensity)):
             r = dispersion_at(intensity[t], dispersion, noise_slope, typical)
@@ -93,10 +97,9 @@ def _quantiles(
             intensity[t] = scale * gamma if uniform[5, t] <= presence else 0.0
         for side, rank in enumerate(ranks):
             found[side, gap] = _poisson_quantile(intensity, normal[2], exponential[2], rank)
-    return found
 
 
-@kernel
+@inlined
 def _poisson_quantile(intensity: Array, normal: Array, exponential: Array, rank: float) -> float:
     """The smallest count that at least ``rank`` Poisson draws with these means do not exceed.
 

@@ -1,118 +1,217 @@
-"""The error of each time's total as an estimate of the population, not of one survey's counts.
+"""Each time's total as an estimate of the population, and its error.
 
-The sites keep their levels, while their paths and their counts are noise. The fit is linearised:
-each count becomes a Gaussian observation of its predictor, which passes its noise to the totals
-directly, through its own site's fills, and through the times' coefficients.
+The fit is linearised, so a count reaches the totals in three ways: directly, through the fills of
+its own site, and through the coefficients that all sites share. Two estimates of the error follow.
+The jackknife over sites trusts no model, but needs many sites that matter. The model's own error
+serves where a few sites hold most of the animals. They are blended by the number that matter.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ..._core.resources import require_memory
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.families import local_law
-from .._model.linalg import ridged
+from .._model.linalg import over_columns
 from .._model.parameters import Parameters
-from .._model.priors import average_precision, column_precision
+from .._model.sites import SiteBelief
+from .._model.time_prior import covariance_root
 from .fills import Forecaster
 
-_MATRIX_ENTRIES_AT_ONCE = 2**18  # sites times p²
+_VALUES_AT_ONCE = 2**18  # sites times columns times totals
+_WIDE_PRIOR_SD = 0.5  # of a year's effect, in the check of what the learnt prior may have hidden
+_JACKKNIFE_STEPS = 30  # of conjugate gradients; a few do, unless one site decides a year
 
 
-def population_totals(table: CountTable, forecaster: Forecaster) -> tuple[Array, Array]:
-    """The totals under the table's weights, (p,), and their covariance, (p, p)."""
-    parameters = forecaster.parameters
-    p, k = parameters.theta.shape
-    request = f"The covariance of the totals at {p:,} times"
-    require_memory(8 * (4 * k * k + 12) * p * p, request, "Use fewer times or covariates.")
-    table = replace(table, block_rows=max(_MATRIX_ENTRIES_AT_ONCE // p**2, 1))
-    variation = _Variation(parameters)
-    linearised = table.memoised(lambda block: _Linearised(block, forecaster, variation))
+class Population(NamedTuple):
+    """The totals of m strata at T times."""
 
-    def first_pass(block: Block) -> tuple[Array, Array, Array]:
-        sites = linearised(block)
-        return sites.totals, *sites.coefficient_terms()
-
-    totals, information, sensitivity = table.total(first_pass)
-    prior = _theta_prior(parameters)
-    # How the totals move with the score of each coefficient.
-    gain = np.linalg.solve(ridged(information + prior), sensitivity.T).T
-    covariance = table.total(lambda block: linearised(block).covariance(gain.reshape(p, p, k)))
-    covariance += gain @ prior @ gain.T  # what pooling the times may have hidden
-    return totals, (covariance + covariance.T) / 2
+    times: Array  # (T,), increasing
+    estimate: Array  # (m, T)
+    covariance: Array  # (m T, m T)
+    n_sites: Array  # (m, T): how many were visited
+    counted: Array  # (m, T): the part of the estimate that comes from counts
 
 
-class _Variation:
-    """The covariance of a site's predictors, split into its lasting level and its path's noise."""
+def population(
+    table: CountTable, forecaster: Forecaster, times: Array, weights: Array, strata: Array
+) -> Population:
+    """``weights`` are (n, p), ``strata`` are (n,) codes, and ``times`` are those of the columns."""
+    parameters, times, (_, p) = forecaster.parameters, np.unique(times), table.shape
+    shape, prior = (strata.max() + 1, len(times)), parameters.times
+    size = shape[0] * shape[1]
+    request = f"The covariance of {size:,} totals"
+    require_memory(80 * size * (size + len(prior.root)), request, "Use fewer times or strata.")
+    table = replace(table, block_rows=max(_VALUES_AT_ONCE // (p * size), 1))
+    members = np.eye(shape[0])[strata]
+    linearise = table.memoised(
+        lambda block: _Linearised(block, forecaster, weights[block.rows], members[block.rows])
+    )
 
-    def __init__(self, parameters: Parameters) -> None:
-        assert parameters.model.timeline
-        of_path = parameters.model.timeline.covariance(*parameters.log_process)
-        of_factors, averages = parameters.loadings @ parameters.loadings.T, of_path.mean(axis=0)
-        self.whole = of_factors + of_path
-        self.level = of_factors + averages.mean()
-        self.noise = of_path - averages - averages[:, None] + averages.mean()
+    def sums(block: Block) -> tuple[Array, ...]:
+        part = linearise(block)
+        cells = part.values, part.counted, (block.effort > 0) * weights[block.rows]
+        values, counted, visits = map(part.by_total, cells)
+        information = part.belief.information(block.weights)
+        return values.sum(0), counted.sum(0), (visits > 0).sum(0), information, part.sensitivity()
+
+    estimate, counted, n_sites, information, sensitivity = table.total(sums)
+    elsewhere = prior.precision + _told_by_other_sites(parameters, information)
+    root = covariance_root(information + elsewhere)
+    gain = root @ (root.T @ sensitivity)  # of the totals, for each coefficient's score
+
+    modelled = table.total(lambda block: linearise(block).modelled_error(gain))
+    covariance = _blend(table, linearise, estimate.reshape(shape), modelled, root, sensitivity)
+    covariance += gain.T @ elsewhere @ gain
+    # The prior was learnt from these same counts. This is how far a wide one would move the totals.
+    wide = information + np.eye(len(root)) / _WIDE_PRIOR_SD**2
+    moved = np.linalg.solve(wide, prior.precision @ parameters.coefficients) @ sensitivity
+    covariance = (covariance + covariance.T) / 2 + np.diag(moved**2)
+    estimate, n_sites, counted = (part.reshape(shape) for part in (estimate, n_sites, counted))
+    return Population(times, estimate, covariance, n_sites, counted)
 
 
 class _Linearised:
-    """Some sites, with every cell as a Gaussian observation. Matrices are (sites, p, p)."""
+    """Some sites' cells at a standard effort, and how the totals answer to each of them."""
 
-    def __init__(self, block: Block, forecaster: Forecaster, variation: _Variation) -> None:
-        parameters, cells = forecaster.parameters, forecaster.of_all(block)
-        shape, weights = block.counts.shape, block.weights[:, None]
-        expected, if_present = cells.expected.reshape(shape), cells.if_present.reshape(shape)
-        self.totals = block.weights @ np.where(block.gaps, expected, block.counts)
-        self._variation, self._regressors = variation, cells.belief.regressors
+    def __init__(
+        self, block: Block, forecaster: Forecaster, weights: Array, members: Array
+    ) -> None:
+        cells, shape, usual = forecaster.of_all(block), block.counts.shape, _usual_visits(block)
+        self.belief: SiteBelief = cells.belief
+        self._sites, self._members = self.belief.sites, members
+        self._oddity = block.cell_design - usual.cell_design
+        expected, standard = cells.expected.reshape(shape), cells.at(usual).expected.reshape(shape)
 
-        elasticity, dispersion = local_law(cells.belief.mean, block.headroom, parameters)
-        inflation = 1 + if_present * (1 + 1 / dispersion) - expected  # variance over mean
-        self._precision = ~block.gaps * expected * elasticity**2 / inflation
-        self._by_count = weights * ~block.gaps * inflation / elasticity  # total per unit of score
-        self._by_fill = weights * block.gaps * expected * elasticity  # and per unit of predictor
+        # A long visit is scaled down to the standard, and a short one is topped up with its fill.
+        length = np.divide(expected, standard, out=np.ones(shape), where=standard > 0)
+        length[block.effort == 0] = 0
+        kept, lacking = weights / np.maximum(length, 1), weights * np.maximum(1 - length, 0)
+        self.counted = kept * block.counts
+        self.values = self.counted + lacking * standard
 
-    def _residual_maker(self) -> Array:
-        """From the cells' scores to what is left of them once their site has adjusted."""
-        spread = self._precision[:, :, None] * self._variation.whole
-        return np.linalg.inv(np.eye(spread.shape[1]) + spread)
+        elasticity, dispersion = local_law(self.belief.mean, block.headroom, cells.parameters)
+        inflation = 1 + cells.if_present.reshape(shape) * (1 + 1 / dispersion) - expected
+        self._count_sd = kept * (length > 0) * np.sqrt(expected * inflation)
+        # The slopes in the predictor of a cell's whole value, and of the part that is filled.
+        self._slope = weights * standard * elasticity
+        self._fill_slope = lacking * standard * elasticity
 
-    def coefficient_terms(self) -> tuple[Array, Array]:
-        """The information on theta, (p k, p k), and the totals' slopes in it, (p, p k)."""
-        left, t = self._residual_maker(), self._regressors
-        (n, k), p = t.shape, left.shape[1]
-        pairs = (t[:, :, None] * t[:, None]).reshape(n, k * k)
-        information = np.tensordot(left * self._precision[:, None], pairs, axes=(0, 0))
-        information = information.reshape(p, p, k, k).swapaxes(1, 2).reshape(p * k, p * k)
-        slopes = np.tensordot(self._by_fill[:, :, None] * left.mT, t, axes=(0, 0))
-        return information, slopes.reshape(p, p * k)
+    def by_total(self, cells: Array) -> Array:
+        """Sum (b, p) values into each site's part of the totals, (b, m T)."""
+        by_time = cells @ self._sites.timeline.membership
+        return (self._members[:, :, None] * by_time[:, None]).reshape(len(cells), -1)
 
-    def covariance(self, gain: Array) -> Array:
-        left, variation, precision = (
-            self._residual_maker(),
-            self._variation,
-            self._precision[:, None],
+    def _spread(self, cells: Array) -> Array:
+        """The same before the sum, (b, p, m T)."""
+        timeline, (b, p) = self._sites.timeline, cells.shape
+        spread = np.zeros((b, p, self._members.shape[1], len(timeline.times)))
+        spread[np.arange(b)[:, None], np.arange(p), self._strata, timeline.steps] = cells
+        return spread.reshape(b, p, -1)
+
+    @cached_property
+    def _strata(self) -> Array:
+        return self._members.argmax(axis=1)[:, None]
+
+    def sensitivity(self) -> Array:
+        """The slopes of these sites' totals in the coefficients, once they have adjusted."""
+        slopes = self.belief.scores(
+            self.belief.smoother.unexplained(self._spread(self._fill_slope))
         )
-        through_theta = np.tensordot(self._regressors, gain, axes=(1, 2)) @ left
-        of_scores = through_theta + self._by_fill[:, :, None] * (variation.whole @ left)
-        np.einsum("njj->nj", of_scores)[:] += self._by_count
-        of_path = of_scores * precision
+        # A cell covariate's coefficient also says how a visit is brought to the standard.
+        for term, oddity in enumerate(np.moveaxis(self._oddity, 2, 0), -self._oddity.shape[2] - 2):
+            slopes[term] -= self.by_total(self._slope * oddity).sum(axis=0)
+        return slopes
+
+    def modelled_error(self, gain: Array) -> Array:
+        """The totals' covariance if the sites keep their levels, while paths and counts vary."""
+        smoother, fills = self.belief.smoother, self._spread(self._fill_slope)
+        precision, path = smoother.precision[:, :, None], self._sites.path_covariance
+        per_score = smoother.solve(fills) + smoother.unabsorbed(self.belief.shifts(gain))
+        of_counts = per_score * np.sqrt(precision) + self._spread(self._count_sd)
         # Fills lean towards the average site, so they miss a part of each site's level.
-        of_level = through_theta * precision - self._by_fill[:, :, None] * left.mT
-        terms = (of_path @ variation.noise + of_scores) @ of_path.mT
-        return (terms + of_level @ variation.level @ of_level.mT).sum(axis=0)
+        of_level = per_score * precision - fills
+        of_path = of_level + self._spread(self._slope)
+        averages = path.mean(axis=0)
+        passing = path - averages - averages[:, None] + averages.mean()
+        lasting = self._sites.covariance - path + averages.mean()
+        parts = (of_counts, of_counts), (of_path, passing @ of_path), (of_level, lasting @ of_level)
+        return np.sum([np.tensordot(*pair, ([0, 1], [0, 1])) for pair in parts], axis=0)
+
+    def influence(self, root: Array, sensitivity: Array) -> Array:
+        """How far the other sites' totals would fall without each site's data, (b, m T)."""
+        belief, smoother = self.belief, self.belief.smoother
+        score = belief.own_scores(belief.rows.mean) @ root
+
+        def without_itself(flat: Array) -> Array:
+            """``V⁻¹ - Zᵀ W Z`` for each site, in the coordinates where V is the identity."""
+            shifts = belief.own_shifts(flat.reshape(score.shape) @ root.T)
+            return flat - (belief.own_scores(smoother.weigh(shifts)) @ root).ravel()
+
+        system = LinearOperator((score.size, score.size), without_itself, dtype=float)
+        solved = cg(system, score.ravel(), rtol=1e-3, maxiter=_JACKKNIFE_STEPS)[0]
+        changes = solved.reshape(score.shape) @ root.T
+        own = self._fill_slope * smoother.unabsorbed(belief.own_shifts(changes))
+        return changes @ sensitivity - self.by_total(own)
 
 
-def _theta_prior(parameters: Parameters) -> Array:
-    """The prior precision of all of theta, (p k, p k).
+def _usual_visits(block: Block) -> Block:
+    """The block with each site's average effort and cell covariates in all of its cells."""
+    counted = np.where(block.attendance[:, None] > 0, block.effort > 0, True)
+    shares = counted / counted.sum(axis=1, keepdims=True)
+    usual = np.broadcast_to(
+        over_columns(shares, block.cell_design)[:, None], block.cell_design.shape
+    )
+    return block._replace(
+        exposure=(shares * block.exposure).sum(1, keepdims=True), cell_design=usual
+    )
 
-    Pooling leaves the times' average free, and leaning on neighbours leaves their trend free too.
-    """
-    assert parameters.model.timeline
-    (p, k), leaning = parameters.theta.shape, 1 / parameters.prior_scale - 1
-    line = np.column_stack([np.ones(p), parameters.model.timeline.times])
-    weighted = leaning[:, None] * line
-    about_line = np.diag(leaning) - weighted @ np.linalg.pinv(line.T @ weighted) @ weighted.T
-    pooled = np.kron(np.eye(p) - 1 / p + about_line, column_precision(parameters)[:k, :k])
-    return pooled + np.kron(np.eye(p), np.diag(average_precision(k))) / p
+
+def _told_by_other_sites(parameters: Parameters, information: Array) -> Array:
+    """The information that the fit had beyond that of the sites being summed, if any."""
+    prior = parameters.times
+    excess, axes = np.linalg.eigh(prior.root.T @ (prior.information - information) @ prior.root)
+    axes = (prior.information + prior.precision) @ prior.root @ axes
+    return axes * np.maximum(excess, 0) @ axes.T
+
+
+def _blend(
+    table: CountTable,
+    linearise: Callable[[Block], _Linearised],
+    estimate: Array,
+    modelled: Array,
+    root: Array,
+    sensitivity: Array,
+) -> Array:
+    """Mix the jackknife's covariance with the model's, in each stratum by its effective sites."""
+    n_times, tiny = estimate.shape[1], np.finfo(float).tiny
+    wholes = np.maximum(estimate.sum(axis=1), tiny)
+
+    def left_out(block: Block) -> tuple[Array, Array, Array, Array]:
+        part = linearise(block)
+        own = part.by_total(part.values).reshape(-1, *estimate.shape)
+        shares = own.sum(axis=2, keepdims=True) / wholes[:, None]
+        # Leaving a site out keeps the overall level, so that only its course in time matters.
+        changes = own - shares * estimate + part.influence(root, sensitivity).reshape(own.shape)
+        changes = np.divide(changes, 1 - shares, out=np.zeros_like(own), where=shares < 1 - 1e-9)
+        changes = changes.reshape(len(own), -1)
+        return changes.sum(0), changes.T @ changes, (shares**2).sum(0), (shares > 0).sum(0)
+
+    total, squares, concentration, n_sites = table.total(left_out)
+    n_effective = 1 / np.clip(concentration, tiny, 1)
+    trust = np.repeat((n_effective - 1) / (n_effective + 2), n_times)
+    scale = np.sqrt(trust * np.repeat(1 - 1 / np.maximum(n_sites, 1), n_times))
+    jackknife = np.outer(scale, scale) * (squares - np.outer(total, total) / table.shape[0])
+    # The jackknife has no error of the overall level, so that comes from the model in full.
+    level = block_diag(*(estimate / wholes[:, None])[:, :, None] * np.ones(n_times))
+    level *= np.sqrt(trust)
+    rest = np.sqrt(1 - trust)
+    return jackknife + level @ modelled @ level.T + np.outer(rest, rest) * modelled

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from .._model.block import Block
 from .._model.elbo import row_elbos
 from .._model.families import CellTerms
 from .._model.linalg import (
-    apply,
     gram,
     inverse_root,
     over_columns,
@@ -21,18 +20,16 @@ from .._model.linalg import (
     ridged_inverse,
     weighted_grams,
 )
-from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, side_by_side
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
 from .._model.predictor import Belief, Predictor, with_cell_covariates
 from .._model.priors import (
     average_precision,
     column_precision,
     common_loadings,
-    log_prior,
     shared_precision,
 )
 from .._model.rows import Rows
 from .._solver.curvature import column_information, predictor_information, shared_information
-from .drift import drift_root
 
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
@@ -50,14 +47,14 @@ class Covariances(NamedTuple):
 class Uncertainty:
     """A Gaussian error on the parameters: a part for each column, and a part that all share.
 
-    The common part is the error of the priors' averages and of ``SHARED_PARTS``.
+    The common part is the error of the priors' averages and of ``SHARED_PARTS``. With times it is
+    the whole error.
     """
 
-    own_roots: Array  # (p, size, size): maps white noise to a column's ``COLUMN_PARTS``
+    own_roots: Array  # (p, size, size or 0): maps white noise to a column's ``COLUMN_PARTS``
     common_loadings: Array  # (p, size, c): the same for the common noise
     shared_loadings: Array  # (len(SHARED_PARTS side by side), c)
-    drift_root: Array  # (m, k, m k): the same for theta along waves in time
-    of_counts: Covariances  # by the sandwich
+    of_counts: Covariances
     of_presence: Covariances | None
 
     def covariance(self, slot: slice) -> Array:
@@ -67,10 +64,11 @@ class Uncertainty:
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> tuple[Array, Array]:
         """Errors of the column parts, (p, size, n_draws), and of the shared ones."""
-        p, size, c = self.common_loadings.shape
+        (p, _, size), c = self.own_roots.shape, self.common_loadings.shape[2]
         white = rng.standard_normal((n_draws, c + p * size)).T.copy()
-        own = self.own_roots @ white[c:].reshape(p, size, n_draws)
-        return own + self.common_loadings @ white[:c], self.shared_loadings @ white[:c]
+        errors = self.own_roots @ white[c:].reshape(p, size, n_draws)
+        errors += np.tensordot(self.common_loadings, white[:c], 1)
+        return errors, self.shared_loadings @ white[:c]
 
 
 class _Examined(NamedTuple):
@@ -79,16 +77,16 @@ class _Examined(NamedTuple):
     belief: Belief
     terms: CellTerms
     information: Array  # (b, p), on the predictor
-    row_variance: Array  # (b, p): that the row's factors and path give the predictor
+    row_variance: Array  # (b, p): that the row's factors give the predictor
     leverage: Array  # (b, p)
 
 
 def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -> Uncertainty:
     predictor = Predictor(parameters)
-    prior = column_precision(parameters) / parameters.prior_scale[:, None, None]
+    prior = column_precision(parameters)
     k, d, e = parameters.theta.shape[1], parameters.d, len(parameters.cell_coef)
     if not parameters.model.bayesian:  # a column with no data would have no finite error
-        prior[:, :k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(k))
+        prior[:k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(k))
     examine = table.memoised(lambda b: _examine(b, rows.take(b.rows), predictor))
 
     def informations(block: Block) -> tuple[Array, ...]:
@@ -96,10 +94,10 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         plain = column_information(block, belief, terms, information, parameters)
         weighted = (block.weights[:, None] * information)[:, :, None] * block.cell_design
         coupling = belief.regressors.T @ weighted.swapaxes(0, 1)
-        shared = shared_information(block, belief, terms, information, predictor)[0]
+        shared = shared_information(block, terms, information, predictor)[0]
         # The share of a cell that goes into placing its own row says nothing about its column. The
-        # other columns' errors misplace the row about as much again; with times, that is the drift.
-        free = (1 - leverage) ** (1 if parameters.model.timeline else 2)
+        # other columns' errors misplace the row about as much again.
+        free = (1 - leverage) ** 2
         # Nor does the unknown part of a row's position say anything about loadings.
         known = belief._replace(row_moments=packed_outer(belief.regressors))
         left = terms._replace(information=terms.information * free)
@@ -109,7 +107,7 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
     plain, reduced, coupling, shared = table.total(informations)
     own = ridged_inverse(reduced + prior)
     pooled = common_loadings(own, prior, parameters)
-    own_roots = np.linalg.cholesky(ridged(own + _learnt_prior_error(parameters, own, prior)))
+    own_roots = np.linalg.cholesky(ridged(own))
 
     bread = ridged_inverse(plain + prior)
     # How far each column's parameters fall as cell_coef rises.
@@ -124,20 +122,16 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         own_roots,
         np.concatenate([pooled, -response @ shared_root[:e]], axis=2),
         np.hstack([np.zeros((len(shared), pooled.shape[2])), shared_root]),
-        drift_root(table, lambda b: examine(b).belief, parameters, (reduced + prior)[:, :k, :k]),
         of_counts,
-        _presence_covariances(table, examine, parameters, prior) if inflated else None,
+        presence_covariances(table, examine, parameters) if inflated else None,
     )
 
 
 def _examine(block: Block, rows: Rows, predictor: Predictor) -> _Examined:
     _, belief, terms = row_elbos(block, predictor, rows)
     information = predictor_information(terms, predictor.parameters)
-    paths = predictor.paths(information)
-    covariance = gram(inverse_root(predictor.row_precision(information, paths)))
+    covariance = gram(inverse_root(predictor.row_precision(information)))
     variance = predictor.factor_variance(covariance)
-    if paths:
-        variance += paths.added_variance(covariance)
     leverage = np.minimum(information * variance, _MAX_LEVERAGE)
     return _Examined(belief, terms, information, variance, leverage)
 
@@ -174,7 +168,7 @@ def _sandwich(
             ((weights * residual * latent).T @ pairs).reshape(len(bread), k, d),
             weighted_grams((weights * latent**2).T, block.design),
             scores.T @ (weights * scores),
-            shared_information(net, belief, terms, information, predictor)[0][:e, :e],
+            shared_information(net, terms, information, predictor)[0][:e, :e],
         )
 
     own, cross, latent, cell_meat, cell_information = table.total(meats)
@@ -192,33 +186,20 @@ def _sandwich(
     # Residuals fall short of the errors by the parameters fitted to them (as in HC3).
     n_observed = table.observed_weight
     covariance *= (n_observed / np.maximum(n_observed - k, 1))[:, None, None] ** 2
-    shrinkage_bias = bread @ prior @ bread
-    covariance += (shrinkage_bias + _learnt_prior_error(parameters, bread, prior))[:, :d, :d]
+    covariance += (bread @ prior @ bread)[:, :d, :d]  # the bias that pooling may leave
     covariance += response[:, :d] @ cell_covariance @ response[:, :d].mT
     return Covariances(covariance, cell_covariance)
 
 
-def _learnt_prior_error(parameters: Parameters, bread: Array, prior: Array) -> Array:
-    """The error of having learnt the prior from p columns.
-
-    It is Morris's correction: a share of the square of the pull that a column underwent.
-    """
-    (p, k), reliance = parameters.theta.shape, bread @ prior
-    gradient = side_by_side(log_prior(parameters)[1], COLUMN_PARTS)
-    pull = apply(bread, gradient)
-    pull += apply(reliance, pull)  # the deviation is itself shrunk
-    share = (k + 1) / max(p - k - 2, k + 1)
-    return share * pull[:, :, None] * pull[:, None, :]
-
-
-def _presence_covariances(
-    table: CountTable, examine: Callable[[Block], _Examined], parameters: Parameters, prior: Array
+def presence_covariances(
+    table: CountTable, examine: Callable[[Block], tuple[Any, ...]], parameters: Parameters
 ) -> Covariances:
     """From the outer products of the cells' scores.
 
     A zero may be an absence or a low count, so the scores of all of a column's parts enter.
     """
-    model, size = parameters.model, prior.shape[1]
+    model, prior = parameters.model, column_precision(parameters)
+    size = len(prior)
 
     def products(block: Block) -> Array:
         belief, terms = examine(block)[:2]

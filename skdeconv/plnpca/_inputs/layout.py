@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
+from itertools import product
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from scipy import sparse
 
 from ..._core.frames import TableReader
 from ..._core.messages import warn
-from ..._core.times import read_times
+from ..._core.times import read_times, warn_of_odd_times
 from ..._core.types import Array
 from .checks import check_cells
 from .count_table import CountTable, average_offsets
@@ -28,6 +30,7 @@ class Layout:
     obs_labels: list[str]  # the columns of an AnnData's obs, whose positions follow
     counts: list[int]
     times: Array | None  # (p,), in the order of ``counts``, with dates in years
+    seasons: Array | None  # (p,)
     offsets: list[int]  # none, one, or one for each count column
     row_design: Design
     cell_design: Design
@@ -46,6 +49,7 @@ class Layout:
         cell_covariates: Mapping[str, Any] | None,
         offset: Any,
         times: Any,
+        seasons: Any,
         intercept: bool,
         missing_value: float,
     ) -> "Layout":
@@ -85,7 +89,7 @@ class Layout:
             reader.labels,
             reader.obs_labels,
             counts,
-            None if times is None else _read_column_times(reader, counts, times),
+            *_read_calendar(reader, counts, times, seasons),
             offsets,
             design(((str(names[position]), [position]) for position in of_rows), 1),
             design(of_cells.items(), p),
@@ -154,7 +158,47 @@ def _read_offsets(reader: TableReader, positions: list[int]) -> Array:
     return reader.dense(positions) if positions else np.zeros((reader.shape[0], 1))
 
 
-def _read_column_times(reader: TableReader, counts: list[int], times: Any) -> Array:
+def _read_calendar(
+    reader: TableReader, counts: list[int], times: Any, seasons: Any
+) -> tuple[Array | None, Array | None]:
+    """Each count column's time and season."""
+    if seasons is None:
+        return None if times is None else _read_column_times(reader, counts, times, False), None
+    if times is None or isinstance(times, str):
+        raise ValueError("With seasons, times must be a sequence: the year of each count column.")
+    times = _read_column_times(reader, counts, times, True)
+    _check_length("seasons", seasons, len(counts))
+    for j, season in enumerate(seasons):
+        if not isinstance(season, Real) or not np.isfinite(float(season)):
+            raise ValueError(
+                f"The season of {reader.column_name(counts[j])} is {season!r}. Give its position "
+                "in the year as a number, such as 1 for the first month of the survey."
+            )
+    seasons = np.array(seasons, float)
+    uses = Counter(zip(times, seasons, strict=True))
+    for time, season in product(np.unique(times), np.unique(seasons)):
+        if uses[time, season] != 1:
+            raise ValueError(
+                f"X has {uses[time, season]} columns for season {season:g} of time {time:g}. Every "
+                "time needs one column for each season, with NaN where nobody counted."
+            )
+    return times, seasons
+
+
+def _check_length(parameter: str, values: Any, p: int) -> None:
+    if isinstance(values, Set | Mapping):
+        raise TypeError(f"{parameter} must be a sequence, in the order of the count columns.")
+    if len(values) != p:
+        raise ValueError(
+            f"{parameter} has {len(values)} entries, but needs one for each of the {p} count "
+            "columns, which are all those not named as covariates or offsets."
+        )
+
+
+def _read_column_times(reader: TableReader, counts: list[int], times: Any, repeats: bool) -> Array:
+    def name(j: int) -> str:
+        return reader.column_name(counts[j])
+
     from_labels = isinstance(times, str)
     if from_labels:
         if reader.labels is None:
@@ -164,15 +208,10 @@ def _read_column_times(reader: TableReader, counts: list[int], times: Any) -> Ar
             )
         times = _varying_level([reader.labels[j] for j in counts])
         _refuse_renamed_repeats(times)
-    elif isinstance(times, Set | Mapping):
-        raise TypeError("times must be a sequence, in the order of the count columns.")
-    elif len(times) != len(counts):
-        raise ValueError(
-            f"times has {len(times)} entries, but needs one for each of the {len(counts)} count "
-            "columns, which are all those not named as covariates or offsets."
-        )
+    _check_length("times", times, len(counts))
     advice = "Drop a column that holds no counts, make it the index, or name it in `covariates`."
-    found = read_times(times, lambda j: reader.column_name(counts[j]), advice * from_labels)
+    found = read_times(times, name, advice * from_labels, repeats=repeats)
+    warn_of_odd_times(found, name)
     if from_labels and found.min() >= _LEAST_DATE_CODE:
         warn(
             f"Labels such as {times[0]!r} look like codes for dates, but are read as plain "

@@ -44,6 +44,22 @@ class FilledLines:
             weights = np.asarray(weights)[self.kept]
         return check_weights(weights, self.reader.shape[0], name, self.reader.row_name)
 
+    def cell_weights(self, weights: ArrayLike | None, p: int) -> Array:
+        """The same as (n, p), from weights for each row or for each cell."""
+        if weights is None or np.ndim(weights) != 2:
+            return np.repeat(self.weights(weights, "weights")[:, None], p, axis=1)
+        refuse_other_order(row_index(weights), self.whole.index, "weights")
+        cells = np.asarray(weights, float)
+        if cells.shape != (len(self.kept), p):
+            raise ValueError(
+                f"weights needs one weight a row, or the shape ({len(self.kept)}, {p}) of the "
+                f"counts, not {cells.shape}."
+            )
+        self.weights(
+            np.where(cells.min(axis=1) < 0, cells.min(axis=1), cells.max(axis=1)), "weights"
+        )
+        return cells[self.kept]
+
     def spread(self, values: Array, axis: int = 0) -> Array:
         """A result for the rows that are kept, with NaN put in for the blank lines."""
         if self.reader is self.whole:

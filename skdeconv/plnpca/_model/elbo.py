@@ -1,19 +1,29 @@
 """A block's share of the ELBO, and of its gradient in the cells' own parameters."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._core.types import Array
 from .block import Block
 from .families import CellTerms, cell_terms, log_factorials
-from .linalg import over_columns
+from .linalg import over_columns, row_dots
 from .parameters import Parameters, Parts
-from .predictor import Belief, Predictor
+from .predictor import Predictor
 from .rows import Rows
+from .sites import Sites
+
+# The two priors of the rows. Each has a kind of belief and of root that only it reads.
+RowPrior = Predictor | Sites
+
+
+def row_prior(parameters: Parameters) -> RowPrior:
+    return Sites(parameters) if parameters.model.timeline else Predictor(parameters)
 
 
 def row_elbos(
-    block: Block, predictor: Predictor, rows: Rows, root: Array | None = None
-) -> tuple[Array, Belief, CellTerms]:
+    block: Block, predictor: RowPrior, rows: Rows, root: Any = None
+) -> tuple[Array, Any, CellTerms]:
     """Each row's ELBO, less ``fixed_terms``, with what it was computed from."""
     belief = predictor.believe(block, rows, root)
     terms = cell_terms(block, belief.mean, belief.variance, predictor.parameters)
@@ -42,3 +52,27 @@ def family_gradient(block: Block, terms: CellTerms, parameters: Parameters) -> P
         by_row = over_columns(terms.presence_score, block.cell_design)
         gradient["cell_presence_coef"] = weights @ by_row
     return gradient
+
+
+def family_information(
+    block: Block, mean: Array, terms: CellTerms, parameters: Parameters
+) -> Parts:
+    """A block's information on each entry of ``FAMILY_PARTS`` alone, under a fixed ceiling."""
+    model, weights, information = parameters.model, block.weights, {}
+    if model.dispersion:
+        on_cells, slope = dispersion_information(terms), parameters.noise_slope
+        information["log_dispersion"] = (weights @ on_cells)[:, None]
+        levels = np.minimum(mean, parameters.log_ceilings) - parameters.log_typical_rate
+        on_slope = weights @ row_dots(on_cells, levels**2)
+        information["noise_logit"] = np.array([on_slope * (slope * (1 - slope)) ** 2])
+    if model.zero_inflation:
+        on_cells = weights[:, None] * np.square(terms.presence_score)
+        information["presence_coef"] = on_cells.T @ block.design**2
+        information["cell_presence_coef"] = over_columns(on_cells, block.cell_design**2).sum(axis=0)
+    return information
+
+
+def dispersion_information(terms: CellTerms) -> Array:
+    """Fisher's, roughly, and more where a count is far too surprising for the dispersion."""
+    surprise = np.maximum(-terms.dispersion_score, 0)
+    return np.square(terms.gamma_share) / 2 + surprise * np.minimum(surprise, 1)

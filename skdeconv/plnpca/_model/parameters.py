@@ -9,14 +9,25 @@ from scipy.special import expit
 
 from ..._core.types import Array
 from .block import Block
-from .process import Timeline
+from .time_prior import TimePrior
+from .timeline import Timeline
 
 # What NLopt moves, by name. A part that the model lacks has no columns, or no entries.
 COLUMN_PARTS = ("theta", "log_dispersion", "log_ceiling", "presence_coef")
-SHARED_PARTS = ("cell_coef", "cell_presence_coef", "noise_logit", "log_process")
+SHARED_PARTS = ("cell_coef", "cell_presence_coef", "mark_coef", "noise_logit", "log_process")
+# With times the same parts are grouped by what they act on: the predictor, or a count given it.
+LINEAR_PARTS = ("theta", "cell_coef", "mark_coef")
+FAMILY_PARTS = (
+    "log_dispersion",
+    "log_ceiling",
+    "presence_coef",
+    "cell_presence_coef",
+    "noise_logit",
+)
 Parts = dict[str, Array]  # a value, a gradient or a step for some of those names
 
 _LOG_CEILING_OF_TIMES = np.log(1.5)  # above the table's largest rate
+_CHANCE_SQUARE = 3.84  # of a z score: random gaps reach it in one table out of twenty
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,11 @@ class CountModel:
     def bayesian(self) -> bool:
         """Whether the columns have a prior and a posterior, and the rows a full covariance."""
         return self.alpha != 0
+
+    @property
+    def prunes(self) -> bool:
+        """Whether the prior switches off the factors that the data do not support."""
+        return self.alpha == "auto" and self.timeline is None
 
     @property
     def fits_ceiling(self) -> bool:
@@ -54,8 +70,17 @@ class AttendanceTerm(NamedTuple):
     low: float  # the range of the training rows' shares, which new rows are held to
     high: float
     centre: float
-    doubt: float  # 1 for a term that barely pays its price, and 0 for a certain one
+    doubt: float  # 1 for an effect that chance could give, and 0 for a certain one
     effect: Array  # (q,)
+
+    @property
+    def precision(self) -> float:
+        """How the effect's Cauchy prior pulls at it: firmly if it is small, hardly if large."""
+        return 2 / (1 + self.effect @ self.effect)
+
+    def judged(self, z: float) -> "AttendanceTerm":
+        """With the doubt of an effect that is ``z`` standard errors from zero."""
+        return self._replace(doubt=(_CHANCE_SQUARE / max(z * z, _CHANCE_SQUARE)) ** 2)
 
     def excess(self, attendance: Array) -> Array:
         held = np.minimum(np.maximum(attendance, self.low), self.high)
@@ -81,13 +106,14 @@ class Parameters:
     presence_coef: Array  # (p, d)
     cell_coef: Array  # (e,)
     cell_presence_coef: Array  # (e,)
+    mark_coef: Array  # (2,): of how often and how late a site was counted, on its level
     noise_logit: Array  # (1,): of the slope of log dispersion in the log rate
-    log_process: Array  # (2,): of the standard deviation and the range of the rows' paths
+    log_process: Array  # of the paths' standard deviation and range, and of two for the seasons
 
-    theta_covariance: Array  # (p, k, k), zero without a prior
+    theta_covariance: Array  # (p, k, k), zero without a prior, and with times
     ceiling_variance: Array  # (p,): of each log ceiling, zero without one
     attendance: AttendanceTerm
-    prior_scale: Array  # (p,): of each column's prior variance; below 1 once neighbours inform it
+    time_prior: TimePrior | None
     log_top_rates: Array  # (p,), from the training table
     log_typical_rate: float  # the mean over its positive counts
 
@@ -106,6 +132,16 @@ class Parameters:
     @property
     def loadings(self) -> Array:
         return self.theta[:, self.d :]
+
+    @property
+    def times(self) -> TimePrior:
+        assert self.time_prior
+        return self.time_prior
+
+    @property
+    def coefficients(self) -> Array:
+        """The φ of ``TimePrior``."""
+        return end_to_end(vars(self), LINEAR_PARTS)
 
     @cached_property
     def log_dispersions(self) -> Array:
@@ -140,6 +176,15 @@ class Parameters:
             start = slots[name].stop
         return slots
 
+    def split(self, values: Array, names: tuple[str, ...]) -> Parts:
+        """Undo ``end_to_end``, along the first axis of ``values``."""
+        parts, start = {}, 0
+        for name in names:
+            part = getattr(self, name)
+            some = values[start : start + part.size].reshape(part.T.shape + values.shape[1:])
+            parts[name], start = some.swapaxes(0, part.ndim - 1), start + part.size
+        return parts
+
     def moved(self, column_step: Array, shared_step: Array | None = None) -> "Parameters":
         """Add steps that hold ``COLUMN_PARTS`` and ``SHARED_PARTS`` side by side."""
         moved = {
@@ -154,3 +199,8 @@ class Parameters:
 def side_by_side(parts: Parts, names: tuple[str, ...]) -> Array:
     """Join those of the parts ``names`` that the model has."""
     return np.concatenate([parts[name] for name in names if name in parts], axis=-1)
+
+
+def end_to_end(parts: Parts, names: tuple[str, ...]) -> Array:
+    """The same as one vector, with each series over the columns in one piece."""
+    return np.concatenate([parts[name].T.ravel() for name in names if name in parts])

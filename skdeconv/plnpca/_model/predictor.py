@@ -1,7 +1,8 @@
-"""The mean and variance of each cell's linear predictor, and the chain rule through them.
+"""The rows' prior without times: a few standard normal factors.
 
-The predictor is ``t_i · theta_j``, where ``t_i`` holds row i's covariates and then its factors,
-plus the cell covariates' part and the row's path.
+A cell's linear predictor is ``t_i · theta_j`` plus the cell covariates' part, where ``t_i`` holds
+row i's covariates and then its factors. ``Rows`` holds the factors' (n, q) means and (n, q, q)
+precisions. Without a prior on the columns, only a precision's diagonal shapes the posterior.
 """
 
 from typing import NamedTuple
@@ -10,10 +11,20 @@ import numpy as np
 
 from ..._core.types import Array
 from .block import Block
-from .linalg import apply, diagonals, multiplicity, pack, packed_outer, row_dots, unpack
+from .families import CellTerms
+from .linalg import (
+    apply,
+    diagonals,
+    gram,
+    inverse_root,
+    multiplicity,
+    pack,
+    packed_outer,
+    row_dots,
+    unpack,
+)
 from .parameters import Parameters
-from .process import Process
-from .rows import Paths, Rows, factor_covariance
+from .rows import Bearing, Rows, within_reach
 
 
 class Belief(NamedTuple):
@@ -26,7 +37,11 @@ class Belief(NamedTuple):
     mean: Array  # (b, p): of the whole predictor
     variance: Array  # (b, p)
     divergence: Array  # (b,): of each row's posterior from its prior
-    paths: Paths | None
+
+    @property
+    def fill_variance(self) -> Array:
+        """``variance`` has the columns' error in it already."""
+        return self.variance
 
 
 class Predictor:
@@ -34,10 +49,23 @@ class Predictor:
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters, theta = parameters, parameters.theta
-        self.process = path_process(parameters)
         self.factor_pairs = slice(-parameters.q * (parameters.q + 1) // 2, None)
         self._column_moments = packed_outer(theta) + pack(parameters.theta_covariance)
         self._variance_map = self._column_moments * multiplicity(theta.shape[1])
+
+    def empty_rows(self, n: int) -> Rows:
+        q = self.parameters.q
+        return Rows(np.zeros((n, q)), np.zeros((n, q, q)))
+
+    def prior_rows(self, block: Block) -> Rows:
+        means = self.parameters.attendance.prior_mean(block)
+        return Rows(means, np.tile(np.eye(self.parameters.q), (len(means), 1, 1)))
+
+    def prior_factors(self, block: Block) -> Array:
+        return self.parameters.attendance.prior_mean(block)
+
+    def factors(self, block: Block, rows: Rows) -> Array:
+        return rows.mean
 
     def believe(self, block: Block, rows: Rows, root: Array | None = None) -> Belief:
         """``root`` is the inverse root of the rows' precisions, for a caller that has it."""
@@ -51,45 +79,68 @@ class Predictor:
         variance = row_moments @ self._variance_map.T
         variance -= np.square(product)
 
-        centred = rows.mean - parameters.attendance.prior_mean(block)
+        centred = rows.mean - self.prior_factors(block)
         spread = diagonals(covariance).sum(axis=1) - log_det - parameters.q
         divergence = (row_dots(centred, centred) + spread) / 2
-        if paths := self.paths(rows.path_precision):
-            mean = mean + rows.path
-            variance += paths.added_variance(covariance)
-            divergence += paths.divergence(rows.path, covariance)
-        return Belief(
-            regressors, row_moments, covariance, product, mean, variance, divergence, paths
-        )
+        return Belief(regressors, row_moments, covariance, product, mean, variance, divergence)
 
-    def paths(self, precision: Array) -> Paths | None:
-        return Paths(self.process, precision, self.parameters.loadings) if self.process else None
+    def regress(self, block: Block, precision: Array, scores: Array) -> tuple[Rows, Array]:
+        """The posterior if each cell were a Gaussian with this precision and score at the prior."""
+        on_factors = self.row_precision(precision)
+        root = inverse_root(on_factors)
+        move = apply(root.mT, apply(root, scores @ self.parameters.loadings))
+        return Rows(self.prior_factors(block) + move, on_factors), root
 
-    def row_curvature(self, belief: Belief, curvature: Array) -> tuple[Array, Array]:
-        """The precision that the cells' curvatures ask of each row's factors, (b, q, q).
+    def bearing(self, block: Block, rows: Rows, belief: Belief, terms: CellTerms) -> Bearing:
+        d, loadings = self.parameters.d, self.parameters.loadings
+        hessians = unpack(terms.curvature @ self._column_moments)[:, d:]
+        # The curvature's terms are the pull of the columns' uncertainty at the factors' means.
+        gradient = (terms.slope + terms.curvature * belief.product) @ loadings
+        gradient += self.prior_factors(block) - rows.mean - apply(hessians, belief.regressors)
+        return Bearing(gradient, hessians[:, :, d:] + np.eye(self.parameters.q))
 
-        Also the gradient, (b, q), with which the columns' uncertainty pulls at the factors' means.
-        """
-        d = self.parameters.d
-        hessians = unpack(curvature @ self._column_moments)[:, d:]
-        pull = (curvature * belief.product) @ self.parameters.loadings
-        pull -= apply(hessians, belief.regressors)
-        return hessians[:, :, d:] + np.eye(self.parameters.q), pull
+    def step(self, rows: Rows, bearing: Bearing, length: Array) -> tuple[Rows, Array, Array]:
+        """Go a share ``length`` of a natural-gradient step. Also return the gain it promises."""
+        precision, root = step_precision(rows.precision, bearing.precision, length)
+        move = apply(root.mT, apply(root, bearing.gradient))
+        move *= length[:, None] * within_reach(move @ self.parameters.loadings.T)
+        return Rows(rows.mean + move, precision), root, row_dots(move, bearing.gradient)
 
-    def row_precision(self, curvature: Array, paths: Paths | None = None) -> Array:
-        """That precision alone, less what the ``paths`` with those curvatures absorb."""
+    def row_precision(self, curvature: Array) -> Array:
+        """The precision that the cells' curvatures ask of each row's factors, (b, q, q)."""
         precision = unpack(curvature @ self._column_moments[:, self.factor_pairs])
-        precision += np.eye(self.parameters.q)
-        return precision - paths.absorbed_precision if paths else precision
+        return precision + np.eye(self.parameters.q)
 
     def factor_variance(self, covariance: Array) -> Array:
         """The variance, (b, p), that factors with these (b, q, q) covariances give their cells."""
         return pack(covariance) @ self._variance_map[:, self.factor_pairs].T
 
 
-def path_process(parameters: Parameters) -> Process | None:
-    timeline = parameters.model.timeline
-    return Process(timeline, *parameters.log_process) if timeline else None
+def step_precision(old: Array, target: Array, length: Array) -> tuple[Array, Array]:
+    """Move precisions a share ``length`` of the way. Also return their inverse roots."""
+    precision = target - old
+    precision *= length[:, None, None]
+    precision += old
+    root = inverse_root(precision)
+    # Zeros under a ceiling bend the likelihood the wrong way, and can ask for an indefinite one.
+    if (failed := ~np.isfinite(root[:, -1, -1])).any():
+        precision[failed] = old[failed]
+        root[failed] = inverse_root(precision[failed])
+    return precision, root
+
+
+def factor_covariance(
+    precision: Array, bayesian: bool, root: Array | None = None
+) -> tuple[Array, Array]:
+    """The covariance of each row's factors, and its log determinant.
+
+    ``root`` is the precision's inverse root, for a caller that has it already.
+    """
+    if not bayesian:
+        variance = 1 / diagonals(precision)
+        return variance[:, :, None] * np.eye(variance.shape[1]), np.log(variance).sum(axis=1)
+    root = inverse_root(precision) if root is None else root
+    return gram(root), 2 * np.log(diagonals(root)).sum(axis=1)
 
 
 def with_cell_covariates(product: Array, block: Block, parameters: Parameters) -> Array:

@@ -1,20 +1,22 @@
-"""The priors that pool the columns. Each has its mean and spread maximised out in closed form."""
+"""The priors of what the rows share, except for the prior over time.
+
+Those that pool the columns have their mean and spread maximised out in closed form.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..._core.types import Array
 from .linalg import diagonals, inverse_root
-from .parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, Parts
-from .process import Timeline
+from .parameters import COLUMN_PARTS, FAMILY_PARTS, LINEAR_PARTS, SHARED_PARTS, Parameters, Parts
+from .time_prior import covariance_root
+from .timeline import Timeline
 
 # One imaginary column, this far from the others on the log scale, keeps the learnt spread positive.
 _SPREAD_FLOOR = 0.1
 _COEF_FLOOR = 0.5  # wider, as these are published with their errors
-# Times are taken to differ by at least this much. Pooled any closer, they would flatten the trend,
-# and hide that large and small sites may have trends of their own.
-_LEVEL_FLOOR_OF_TIMES, _LOADING_FLOOR_OF_TIMES = 0.25, 0.07
 # A fixed prior beside the learnt one. Without it, loadings on a table of mostly zeros grow without
 # end, to switch cells between nothing and the ceiling. Intercepts are left free.
 _SPREAD_CAP = 1.5
@@ -26,8 +28,9 @@ _NOISE_LOGIT_SD = 1.5  # nearly flat for a slope between 0 and 1
 # A path is about a third either way, and forgets over a fifth of the survey. Both may be far off.
 _LOG_PATH_SD, _LOG_PROCESS_SD = -1.0, 1.5
 _RANGES_IN_SPAN, _SHORTEST_RANGE = 5, 2
-# What the attendance term must add to the ELBO. Random gaps get there in one table out of twenty.
-ATTENDANCE_PRICE = 1.92
+# The sites' levels scatter as if two imaginary sites lay this far from the rest, so that a survey
+# of a few sites cannot conclude that all are of one size.
+TYPICAL_LEVEL_SD = 1.5
 
 
 class Pooling(NamedTuple):
@@ -77,9 +80,6 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
 
     learnt = k if alpha == "auto" else d
     floor = np.where(np.arange(learnt) < d, _COEF_FLOOR**2, _SPREAD_FLOOR**2)
-    if parameters.model.timeline:
-        floor[:1] += p * _LEVEL_FLOOR_OF_TIMES**2
-        floor[d:] += p * _LOADING_FLOOR_OF_TIMES**2
     root = inverse_root((scatter[None, :learnt, :learnt] + np.diag(floor)) / p)[0]
     precision[:learnt, :learnt] = root.T @ root
     value = p * (np.log(root.diagonal()).sum() - learnt / 2)
@@ -122,34 +122,47 @@ def pooled_field(parameters: Parameters, field: str) -> Array:
 
 
 def typical_log_process(timeline: Timeline) -> Array:
-    return np.array([_LOG_PATH_SD, np.log(max(timeline.span / _RANGES_IN_SPAN, _SHORTEST_RANGE))])
+    reach = max(timeline.span / _RANGES_IN_SPAN, _SHORTEST_RANGE)
+    return np.array([_LOG_PATH_SD, np.log(reach)] + [_LOG_PATH_SD] * 2 * timeline.has_seasons)
 
 
-def _shared_priors(parameters: Parameters) -> dict[str, tuple[Array | float, Array | float]]:
-    """The mean and the precision of each of ``SHARED_PARTS``."""
+def _shared_priors(parameters: Parameters) -> dict[str, tuple[Array | float, float]]:
+    """The mean and the precision of each of ``SHARED_PARTS``, where ``TimePrior`` has none."""
     model = parameters.model
     process = typical_log_process(model.timeline) if model.timeline else 0.0
     return {
         "cell_coef": (0.0, model.bayesian * _CELL_COEF_SD**-2),
         "cell_presence_coef": (0.0, _AVERAGE_SD**-2),
+        "mark_coef": (0.0, 0.0),
         "noise_logit": (0.0, _NOISE_LOGIT_SD**-2),
         "log_process": (process, _LOG_PROCESS_SD**-2),
     }
 
 
-def shared_precision(parameters: Parameters) -> Array:
-    """The prior precision of ``SHARED_PARTS``, side by side."""
-    priors, slots = _shared_priors(parameters), parameters.slots(SHARED_PARTS)
-    return np.concatenate([np.resize(priors[n][1], s.stop - s.start) for n, s in slots.items()])
+def shared_precision(parameters: Parameters, names: tuple[str, ...] = SHARED_PARTS) -> Array:
+    """The prior precision of some of ``SHARED_PARTS``, side by side."""
+    priors = _shared_priors(parameters)
+    return np.repeat([priors[n][1] for n in names], [getattr(parameters, n).size for n in names])
+
+
+def family_root(parameters: Parameters, information: Parts) -> Array:
+    """A root of the covariance of ``FAMILY_PARTS``, end to end, from each entry's information."""
+    p, roots = len(parameters.theta), [np.empty((0, 0))]
+    for name in filter(information.__contains__, FAMILY_PARTS):
+        if pooling := _POOLING.get(name):
+            prior = (np.eye(p) - 1 / p) / pooling.sd**2 + (p * pooling.average_sd) ** -2
+            roots += [covariance_root(prior + np.diag(series)) for series in information[name].T]
+        else:
+            roots.append(
+                np.diag((information[name] + shared_precision(parameters, (name,))) ** -0.5)
+            )
+    return block_diag(*roots)
 
 
 def log_prior(parameters: Parameters) -> tuple[float, Parts]:
     """The expected log prior, and its gradient in each part that the model has."""
-    (average, scatter), p = theta_summary(parameters), len(parameters.theta)
-    prior = theta_prior(average, scatter, parameters)
-    pull = (average - parameters.theta) @ prior.precision
-    value, gradient = prior.value, {"theta": prior.average_gradient / p + pull}
-
+    p, of_theta = len(parameters.theta), _over_time if parameters.time_prior else _pooled
+    value, gradient = of_theta(parameters)
     for name, (sd, centre, centre_sd) in _POOLING.items():
         if (part := getattr(parameters, name)).size:
             average = part.sum(axis=0) / p
@@ -157,21 +170,36 @@ def log_prior(parameters: Parameters) -> tuple[float, Parts]:
             value -= (np.vdot(spread, spread) + drift @ drift) / 2
             gradient[name] = -spread / sd - drift / (centre_sd * p)
     for name, (mean, precision) in _shared_priors(parameters).items():
-        if (part := getattr(parameters, name)).size:
+        if (part := getattr(parameters, name)).size and name not in gradient:
             gradient[name] = precision * (mean - part)
             value += gradient[name] @ (part - mean) / 2
     return value, gradient
 
 
+def _pooled(parameters: Parameters) -> tuple[float, Parts]:
+    average, scatter = theta_summary(parameters)
+    prior = theta_prior(average, scatter, parameters)
+    pull = (average - parameters.theta) @ prior.precision
+    return prior.value, {"theta": prior.average_gradient / len(parameters.theta) + pull}
+
+
+def _over_time(parameters: Parameters) -> tuple[float, Parts]:
+    pull, level = -parameters.times.precision @ parameters.coefficients, parameters.loadings[:, 0]
+    gradient, ratio = parameters.split(pull, LINEAR_PARTS), TYPICAL_LEVEL_SD / level.mean()
+    value = pull @ parameters.coefficients / 2 + 2 * np.log(ratio) - ratio**2 + 1
+    gradient["theta"][:, parameters.d] += 2 * (ratio**2 - 1) / level.sum()
+    return value, gradient
+
+
 def unmoved_terms(parameters: Parameters) -> float:
-    """The ELBO's terms that no gradient step changes: the columns' entropies, and prices."""
-    total = 0.0
+    """The ELBO's terms that no gradient step changes, such as the columns' entropies."""
+    if parameters.time_prior:
+        return parameters.time_prior.constant
+    total = -2 * np.log1p(np.square(parameters.attendance.effect).sum())
     if parameters.model.bayesian:
         total -= 2 * np.log(diagonals(inverse_root(parameters.theta_covariance))).sum()
         total += parameters.theta.size
     if parameters.model.fits_ceiling:
         ratios = parameters.ceiling_variance / CEILING_SD**2
         total += (np.log(ratios) - ratios + 1).sum()
-    if parameters.attendance.effect.any():
-        total -= 2 * ATTENDANCE_PRICE
     return float(total) / 2

@@ -10,7 +10,7 @@ import numpy as np
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.elbo import row_elbos
+from .._model.elbo import dispersion_information, row_elbos
 from .._model.families import KNEE, CellTerms
 from .._model.linalg import (
     apply,
@@ -19,24 +19,20 @@ from .._model.linalg import (
     inverse_root,
     pack,
     ridged_inverse,
-    row_dots,
     unpack,
     weighted_grams,
 )
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
-from .._model.predictor import Belief, Predictor
+from .._model.predictor import Belief, Predictor, factor_covariance, step_precision
 from .._model.priors import CEILING_SD, column_precision, log_prior, shared_precision, unmoved_terms
-from .._model.rows import Rows, factor_covariance
-from .row_posteriors import step_precisions, take_bearing, within_reach
+from .._model.rows import Rows, within_reach
 
-_DAMPING = 0.8  # full steps of the variances overshoot where they are large, and can cycle
+DAMPING = 0.8  # full steps of the variances overshoot where they are large, and can cycle
 _COVARIANCE_SWEEPS = 3  # between the columns' variances and their prior, which follow each other
 _MAX_GROWTH = 6  # of a column's variances in one round
 _LONGEST_STEP = 2  # NLopt may go about this many Newton steps along a row's direction
 # The charge for an uncertain ceiling grows as the ceiling's information, and so has a curvature.
 _CHARGE_CURVATURE = 2 * KNEE**2
-# In the logs of sd and range. Over short lags only sd² / range shows, which couples the two.
-_PROCESS_INFORMATION = np.array([[3.0, -1.0], [-1.0, 0.6]])
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class Curvature:
 
     elbo: float  # less the table's fixed terms
     parameters: Parameters  # with new variances
-    rows: Rows  # with new precisions, and their paths one Newton step on
+    rows: Rows  # with new precisions
     row_roots: Array  # (n, q, q): the inverse roots of those precisions
     row_scale: Array  # (n, 1): shortens a row's steps where a Newton step would fly too far
     row_pull: Array  # (n, q): the gradient that the columns' variances add to the rows' means
@@ -63,9 +59,9 @@ def measure_curvature(
     trust: float = 1.0,
     overwrite: bool = False,
 ) -> Curvature:
-    """``trust`` shortens the steps of variances and paths. ``overwrite`` reuses ``rows``."""
+    """``trust`` shortens the steps of the variances. ``overwrite`` reuses ``rows``."""
     predictor, (n, q), model = Predictor(parameters), rows.mean.shape, parameters.model
-    new_rows, roots = rows if overwrite else Rows.zeros(n, parameters), np.empty((n, q, q))
+    new_rows, roots = rows if overwrite else predictor.empty_rows(n), np.empty((n, q, q))
     scale, pull, stiffness = np.empty((n, 1)), np.empty((n, q)), np.empty(n)
     response = np.empty((n, q, len(parameters.cell_coef)))
     doubt = diagonals(parameters.theta_covariance)[:, parameters.d :].sum(axis=1)
@@ -75,16 +71,15 @@ def measure_curvature(
     def measure(block: Block) -> tuple[Array | int, ...]:
         old, at, weights = rows.take(block.rows), block.rows, block.weights[:, None]
         value, belief, terms = row_elbos(block, predictor, old)
-        bearing = take_bearing(block, predictor, old, belief, terms)
-        length = np.full(len(value), _DAMPING * trust)
-        new, roots[at], paths = step_precisions(predictor, old, bearing, length)
-        if paths:
-            move = paths.solve(bearing.path_gradient)
-            new = new._replace(path=new.path + trust * within_reach(move) * move)
+        bearing = predictor.bearing(block, old, belief, terms)
+        length = np.full(len(value), DAMPING * trust)
+        precision, roots[at] = step_precision(old.precision, bearing.precision, length)
+        new = Rows(old.mean, precision)
         new_rows.put(at, new)
         move = apply(roots[at].mT, apply(roots[at], bearing.gradient))
         scale[at] = within_reach(_LONGEST_STEP * move @ parameters.loadings.T)
-        pull[at], stiffness[at] = bearing.pull, np.maximum(terms.curvature @ doubt, 0)
+        plain = terms.slope @ parameters.loadings + predictor.prior_factors(block) - old.mean
+        pull[at], stiffness[at] = bearing.gradient - plain, np.maximum(terms.curvature @ doubt, 0)
 
         covariance = pack(factor_covariance(new.precision, model.bayesian, roots[at])[0])
         # A count far above its mean bends the likelihood more than Fisher's information says.
@@ -94,13 +89,11 @@ def measure_curvature(
             net = block._replace(
                 cell_design=block.cell_design - np.tensordot(block.design, aliases, (1, 1))
             )
-        shared, response[at] = shared_information(net, belief, terms, information, predictor)
-        if paths:
-            information = information * (1 - paths.precision * paths.variance)
+        shared, response[at] = shared_information(net, terms, information, predictor)
         return (
             block.weights @ value,
             terms.curvature.T @ (weights * belief.row_moments) if model.bayesian else 0,
-            terms.curvature.T @ (weights * covariance) if not paths else 0,
+            terms.curvature.T @ (weights * covariance),
             _ceiling_information(block, terms) if model.fits_ceiling else 0,
             column_information(block, belief, terms, information, parameters),
             shared,
@@ -112,11 +105,11 @@ def measure_curvature(
         variance = 1 / (on_ceilings + CEILING_SD**-2)
         parameters = replace(parameters, ceiling_variance=variance)
     if model.bayesian and np.isfinite(value):
-        parameters = _update_covariances(parameters, unpack(hessians), _DAMPING * trust)
+        parameters = _update_covariances(parameters, unpack(hessians), DAMPING * trust)
     if model.fits_ceiling:
         ceiling = parameters.slots(COLUMN_PARTS)["log_ceiling"].start
         columns[:, ceiling, ceiling] += _CHARGE_CURVATURE * variance * on_ceilings
-    resistance = np.zeros((table.shape[1], q, q)) if model.timeline else unpack(resistance)
+    resistance = unpack(resistance)
     shared = shared + np.diag(shared_precision(parameters))
     return Curvature(
         value,
@@ -146,12 +139,6 @@ def _ceiling_information(block: Block, terms: CellTerms) -> Array:
     return block.weights @ (terms.information * np.square(1 - terms.elasticity))
 
 
-def _dispersion_information(terms: CellTerms) -> Array:
-    """Fisher's, roughly, and more where a count is far too surprising for the dispersion."""
-    surprise = np.maximum(-terms.dispersion_score, 0)
-    return np.square(terms.gamma_share) / 2 + surprise * np.minimum(surprise, 1)
-
-
 def column_information(
     block: Block, belief: Belief, terms: CellTerms, information: Array, parameters: Parameters
 ) -> Array:
@@ -161,7 +148,7 @@ def column_information(
     result = np.zeros((len(parameters.theta), presence.stop, presence.stop))
     result[:, theta, theta] = unpack(information.T @ (weights * belief.row_moments))
     if model.dispersion:
-        on_dispersion = block.weights @ _dispersion_information(terms)
+        on_dispersion = block.weights @ dispersion_information(terms)
         result[:, dispersion, dispersion] = on_dispersion[:, None, None]
     if model.fits_ceiling:
         on_ceiling = terms.information * np.square(1 - terms.elasticity)
@@ -175,34 +162,25 @@ def column_information(
 
 
 def shared_information(
-    block: Block, belief: Belief, terms: CellTerms, information: Array, predictor: Predictor
+    block: Block, terms: CellTerms, information: Array, predictor: Predictor
 ) -> tuple[Array, Array]:
     """A block's information on ``SHARED_PARTS`` once its rows have adjusted, and their response."""
     parameters, design, weights = predictor.parameters, block.cell_design, block.weights
-    cell, presence, noise, process = parameters.slots(SHARED_PARTS).values()
-    result = np.zeros((process.stop, process.stop))
+    cell, presence, *_ = parameters.slots(SHARED_PARTS).values()
+    result = np.zeros((presence.stop, presence.stop))
     response = np.empty((len(design), parameters.q, 0))
 
     def total(left: Array, right: Array) -> Array:
         return np.tensordot(weights[:, None, None] * left, right, axes=([0, 1], [0, 1]))
 
     if parameters.cell_coef.size:
-        paths = predictor.paths(information)
-        weighted = information[:, :, None] * (paths.unabsorbed(design) if paths else design)
+        weighted = information[:, :, None] * design
         coupling = parameters.loadings.T @ weighted
-        response = gram(inverse_root(predictor.row_precision(information, paths))) @ coupling
+        response = gram(inverse_root(predictor.row_precision(information))) @ coupling
         result[cell, cell] = total(weighted, design) - total(coupling, response)
     if parameters.cell_presence_coef.size:
         on_presence = np.square(terms.presence_score)[:, :, None]
         result[presence, presence] = total(on_presence * design, design)
-    if parameters.model.falling_noise:
-        levels = np.minimum(belief.mean, parameters.log_ceilings) - parameters.log_typical_rate
-        leverage = levels * parameters.noise_slope * (1 - parameters.noise_slope)
-        result[noise, noise] = weights @ row_dots(_dispersion_information(terms), leverage**2)
-    if belief.paths:
-        # Half the squared share of each cell that its path explains is its worth for a variance.
-        shares = belief.paths.precision * belief.paths.variance
-        result[process, process] = weights @ row_dots(shares, shares) * _PROCESS_INFORMATION
     return result, response
 
 

@@ -9,7 +9,6 @@ from typing import Literal
 from .._inputs.checks import check_size
 from .._inputs.count_table import CountTable
 from .._model.parameters import CountModel, Parameters
-from .neighbours import lean_on_neighbours
 from .pruning import appraise_factors
 from .rounds import SETTLING_ROUNDS, Fit, StoppingRule, maximize
 from .row_posteriors import guess_rows, solve_rows
@@ -74,8 +73,6 @@ def fit_rank(
         fit = run(pilot, _first_fit(pilot, model, q))
     if pilot is not table:
         fit = run(table, _extend(fit, table))
-    if model.timeline and model.bayesian:
-        fit.parameters = lean_on_neighbours(fit.parameters, model.timeline)
     return fit
 
 
@@ -89,7 +86,7 @@ def start_fit(table: CountTable, model: CountModel, q: int, stopping: StoppingRu
 def _first_fit(
     table: CountTable, model: CountModel, q: int, narrower: Parameters | None = None
 ) -> Fit:
-    check_size(table, q)
+    check_size(table, q, bool(model.timeline))
     parameters = initial_parameters(table, model, int(q))
     if narrower:
         parameters = add_factors(narrower, parameters)
@@ -99,7 +96,7 @@ def _first_fit(
 def _extend(pilot: Fit, table: CountTable) -> Fit:
     """Carry the fit to a sample of rows over to the whole table."""
     parameters = adapt_to_table(pilot.parameters, table)
-    check_size(table, parameters.q)
+    check_size(table, parameters.q, bool(parameters.time_prior))
     if not parameters.model.bayesian:
         return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
     return Fit(parameters, guess_rows(table, parameters), piloted=True)

@@ -14,7 +14,7 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.linalg import inverse_root, ridged
 from .._model.parameters import Parameters
-from .._model.priors import ATTENDANCE_PRICE, theta_prior, theta_summary
+from .._model.priors import theta_prior, theta_summary
 from .._model.rows import Rows
 
 # Diagonal variances care how the axes are turned, which makes their problem the harder one.
@@ -55,19 +55,17 @@ def change_frame(table: CountTable, parameters: Parameters, rows: Rows, frame: A
 
 
 def _fit_attendance(table: CountTable, parameters: Parameters, rows: Rows) -> Parameters:
-    """Regress the rows' overall level on their attendance, and keep that if it pays its price."""
+    """Regress the rows' factors on their attendance.
+
+    The effect is shrunk, and not tested: one count could tip a test, and the totals would jump.
+    """
     term, level = parameters.attendance, parameters.loadings.mean(axis=0)
     excess = term.excess(table.attendance)
-    mass = table.weights @ excess**2
-    if term.low == term.high or not level.any():
-        return parameters
-    level /= np.linalg.norm(level)
-    slope = (table.weights * excess) @ (rows.mean @ level) / mass
-    gain = mass * slope**2 / 2
-    if gain <= ATTENDANCE_PRICE:
-        slope, gain = 0.0, ATTENDANCE_PRICE
-    doubt = (ATTENDANCE_PRICE / gain) ** 2
-    return replace(parameters, attendance=term._replace(doubt=doubt, effect=slope * level))
+    mass = table.weights @ excess**2 + term.precision
+    effect = (table.weights * excess) @ rows.mean / mass
+    on_level = effect @ level / (np.linalg.norm(level) or 1)
+    term = term.judged(on_level * np.sqrt(mass))._replace(effect=effect)
+    return replace(parameters, attendance=term)
 
 
 def _best_frame(
@@ -80,6 +78,9 @@ def _best_frame(
     regressors = np.hstack([table.design, centred])
     second_moment = regressors.T @ (weights[:, None] * regressors)
     if bayesian:
+        second_moment[d:, d:] += (
+            np.outer(attendance.effect, attendance.effect) * attendance.precision
+        )
         for first in range(0, len(weights), _ROWS_AT_ONCE):
             some = slice(first, first + _ROWS_AT_ONCE)
             roots = (np.sqrt(weights[some])[:, None, None] * row_roots[some]).reshape(-1, k - d)

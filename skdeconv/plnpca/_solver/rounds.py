@@ -15,12 +15,10 @@ from .._inputs.count_table import CountTable
 from .._model.elbo import fixed_terms
 from .._model.parameters import Parameters
 from .._model.rows import Rows
-from .curvature import Curvature, measure_curvature
+from .factor_round import FactorRound
 from .pruning import prune
-from .rotation import realign
 from .row_posteriors import solve_rows
-from .surrogate import Surrogate
-from .whitening import Whitening
+from .site_round import SiteRound
 
 # More gain little, as the frozen variances go stale. Without priors, those are small.
 _EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS, _EVALS_AFTER_PILOT = 5, 15, 4
@@ -88,8 +86,9 @@ class _Ascent:
         self._fixed_terms = table.total(lambda block: block.weights @ fixed_terms(block))
         self._trust = 1.0  # the share of each proposed step that is taken
         self._gain = np.inf  # of the last round that was kept
-        self._rank_is_open = fit.parameters.model.alpha == "auto" and not fit.piloted
+        self._rank_is_open = fit.parameters.model.prunes and not fit.piloted
         self._closing = False
+        self._new_round = SiteRound if fit.parameters.model.timeline else FactorRound
         self.elbo = self._measure(fit.parameters, fit.rows)
 
     @property
@@ -100,27 +99,25 @@ class _Ascent:
         """Return whether there is nothing more to do."""
         climbed, rows = self._climb()
         turned = self._turn(climbed, rows)
-        del self._curvature  # a tall table has no room for two
+        to_beat = self._round.start + self._fixed_terms - self._tolerance
+        del self._round  # a tall table has no room for two
         parameters, rows = self._prune(turned, rows)
         reached = self._measure(parameters, rows)
         # With fewer factors it is another model, whose ELBO may be lower until it has adjusted.
         comparable = parameters is turned
-        if not reached > (self.elbo - self._tolerance if comparable else -np.inf):
+        if not reached > (to_beat if comparable else -np.inf):
             return self._retreat()
         self._accept(parameters, rows, reached)
         return comparable and self._check_convergence()
 
     def _measure(self, parameters: Parameters, rows: Rows) -> float:
         """The wide pass. It returns the ELBO, and prepares the next climb."""
-        self._curvature: Curvature = measure_curvature(
-            self._table, parameters, rows, self._trust, overwrite=self._fit.piloted
-        )
-        return self._curvature.elbo + self._fixed_terms
+        self._round = self._new_round(self._table, parameters, rows, self._trust, self._fit.piloted)
+        return self._round.elbo + self._fixed_terms
 
     def _climb(self) -> tuple[Parameters, Rows]:
         """Run NLopt on all the means and point estimates at once."""
-        fit, curvature = self._fit, self._curvature
-        surrogate, whitening = Surrogate(self._table, curvature), Whitening(self._table, curvature)
+        fit = self._fit
         budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
         budget = _EVALS_AFTER_PILOT if fit.piloted else budget
         round_ends = fit.n_evals + budget
@@ -134,12 +131,11 @@ class _Ascent:
         def loss(x: Array) -> tuple[float, Array]:
             fit.n_evals += 1
             with np.errstate(all="ignore"):
-                evaluation = surrogate(*whitening.point(x))
-                return -evaluation.value, -whitening.gradient(evaluation)
+                return self._round.loss(x)
 
         best = minimize(
             loss,
-            np.zeros(whitening.size),
+            np.zeros(self._round.size),
             is_converged=is_enough,
             max_evals=int(min(4 * budget, self._stopping.maxeval - fit.n_evals)),
             algorithm=self._stopping.algorithm,
@@ -147,18 +143,13 @@ class _Ascent:
         )
         # Where the curvature is the identity, a Newton step gains half the squared gradient.
         fit.promised_gain = float(best.gradient @ best.gradient) / 2
-        parameters, means = whitening.point(self._trust * best.x)
-        rows = curvature.rows._replace(mean=means)
-        if parameters.model.timeline:
-            rows = rows._replace(path=surrogate(parameters, means).paths)
-        return parameters, rows
+        return self._round.point(self._trust * best.x)
 
     def _turn(self, parameters: Parameters, rows: Rows) -> Parameters:
         """Move along the directions that change no cell, where the climb only crawls."""
         if self._trust < 1 and not parameters.model.bayesian:
             return parameters  # diagonal variances may lose by a turn
-        roots = self._curvature.row_roots
-        return realign(self._table, parameters, rows, roots, self._tolerance / 10)
+        return self._round.turn(parameters, rows, self._tolerance / 10)
 
     def _prune(self, parameters: Parameters, rows: Rows) -> tuple[Parameters, Rows]:
         """Drop dead factors as soon as they show, and weak ones once they had their chance."""

@@ -11,7 +11,9 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.linalg import apply, over_columns, ridged_inverse, weighted_grams
 from .._model.parameters import AttendanceTerm, CountModel, Parameters
-from .._model.priors import TYPICAL_LOG_CEILING, typical_log_process
+from .._model.priors import TYPICAL_LEVEL_SD, TYPICAL_LOG_CEILING, typical_log_process
+from .._model.time_prior import TimePrior
+from .._model.timeline import Timeline
 
 Cells = Callable[[Block], Array]  # a value for each cell of a block
 
@@ -53,7 +55,7 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
     coef, loadings = coef + shortfall * _as_constant(table), loadings * np.exp(-shortfall / 2)
 
     theta, variances = np.hstack([coef, loadings]), 1 / (table.observed_weight + _START_PRECISION)
-    return Parameters(
+    parameters = Parameters(
         model,
         theta,
         log_dispersion=np.full((p, int(model.dispersion)), log_dispersion),
@@ -61,14 +63,36 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         presence_coef=np.zeros((p, model.zero_inflation * coef.shape[1])),
         cell_coef=cell_coef,
         cell_presence_coef=np.zeros(e * model.zero_inflation),
+        mark_coef=np.empty(0),
         noise_logit=np.zeros(int(model.falling_noise)),
-        log_process=typical_log_process(model.timeline) if model.timeline else np.empty(0),
+        log_process=np.empty(0),
         theta_covariance=model.bayesian * variances[:, None, None] * np.eye(theta.shape[1]),
         ceiling_variance=model.fits_ceiling * variances,
         attendance=_attendance_term(table, np.zeros(q)),
-        prior_scale=np.ones(p),
+        time_prior=None,
         log_top_rates=_log_top_rates(table, log_rates, model),
         log_typical_rate=_log_typical_rate(table, log_rates) if model.falling_noise else 0.0,
+    )
+    return (
+        _with_times(parameters, model.timeline, table.weights.sum())
+        if model.timeline
+        else parameters
+    )
+
+
+def _with_times(parameters: Parameters, timeline: Timeline, n_sites: float) -> Parameters:
+    """The first factor becomes the sites' level, which moves all times alike."""
+    theta, d, e = parameters.theta.copy(), parameters.d, len(parameters.cell_coef)
+    theta[:, d] = np.sqrt(
+        np.average([np.mean(theta[:, d] ** 2), TYPICAL_LEVEL_SD**2], 0, [n_sites, 2])
+    )
+    return replace(
+        parameters,
+        theta=theta,
+        theta_covariance=np.zeros_like(parameters.theta_covariance),
+        mark_coef=np.zeros(2),
+        log_process=typical_log_process(timeline),
+        time_prior=TimePrior.start(timeline, d, parameters.q, e),
     )
 
 

@@ -72,7 +72,7 @@ def test_the_ceiling_does_not_cap_a_giant_site_in_the_year_it_was_missed():
 )
 def test_every_model_but_the_exact_one_stays_of_the_datas_size(settings, seed):
     X = flocks(seed)
-    imputer = PLNPCAImputer(random_state=0, **settings).fit(X)
+    imputer = PLNPCAImputer(max_iter=1000, random_state=0, **settings).fit(X)
     assert imputer.transform(X).max() < 5 * np.nanmax(X)
     assert imputer.predict_interval(X)[1].max() < 50 * np.nanmax(X)
 

@@ -1,0 +1,53 @@
+"""A round of the solver without times, in which NLopt moves the rows and the columns together."""
+
+from functools import cached_property
+
+from ..._core.types import Array
+from .._inputs.count_table import CountTable
+from .._model.parameters import Parameters
+from .._model.rows import Rows
+from .curvature import measure_curvature
+from .rotation import realign
+from .surrogate import Surrogate
+from .whitening import Whitening
+
+
+class FactorRound:
+    """Measures the ELBO at one point, and sets up the problem that NLopt climbs from there.
+
+    ``trust`` shortens the steps of the variances, and ``overwrite`` reuses the memory of ``rows``.
+    """
+
+    def __init__(
+        self, table: CountTable, parameters: Parameters, rows: Rows, trust: float, overwrite: bool
+    ) -> None:
+        self._table = table
+        self._curvature = measure_curvature(table, parameters, rows, trust, overwrite)
+        self.elbo = self._curvature.elbo  # less the table's fixed terms
+        self.start = self.elbo  # what the climb must beat
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        return Surrogate(self._table, self._curvature)
+
+    @cached_property
+    def _whitening(self) -> Whitening:
+        return Whitening(self._table, self._curvature)
+
+    @property
+    def size(self) -> int:
+        """Of NLopt's vector, which starts at zero."""
+        return self._whitening.size
+
+    def loss(self, x: Array) -> tuple[float, Array]:
+        """Minus the ELBO, up to a constant, with its gradient."""
+        evaluation = self._surrogate(*self._whitening.point(x))
+        return -evaluation.value, -self._whitening.gradient(evaluation)
+
+    def point(self, x: Array) -> tuple[Parameters, Rows]:
+        parameters, means = self._whitening.point(x)
+        return parameters, self._curvature.rows._replace(mean=means)
+
+    def turn(self, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:
+        """Move along the directions that change no cell. ``rows`` move in place."""
+        return realign(self._table, parameters, rows, self._curvature.row_roots, tolerance)

@@ -20,7 +20,7 @@ from ._inference.profiles import profiles
 from ._inference.sample import DIAGNOSTICS, Sample
 from ._inputs.choices import UNKNOWN, read_sizes, read_types
 from ._inputs.samples import Samples, require_genes_for_unknown
-from ._learn.calibration import learn_calibration, resolve_units
+from ._learn.calibration import learn_calibration, shares_of_whole
 from ._learn.confounding import redundant_types, unstable_types
 from ._model.atlas import Atlas
 
@@ -137,7 +137,7 @@ class Engine:
         estimates = twin._average(found)[0]
         fitted = ~np.isnan(estimates[:, 0])
         truth, estimates = truth[fitted], estimates[fitted]
-        truth = resolve_units(truth, estimates) if may_be_percent else truth
+        truth = shares_of_whole(truth, estimates, may_be_percent)
         for r, (plan, one) in enumerate(zip(twin.plans, found, strict=True)):
             fit = one.shares[fitted], one.results[fitted, 0]
             learnt = learn_calibration(plan.yields, plan.members, *fit, truth, estimates)

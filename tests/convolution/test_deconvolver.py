@@ -1,5 +1,6 @@
 import pickle
 
+import dask.array as da
 import joblib
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
+from scipy.sparse import csr_matrix
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
@@ -92,6 +94,48 @@ def test_score_on_labelled_cells(study, cell_size):
         model.score(cells, np.where(labels == "B", "X", labels))
 
 
+def test_score_weighs_the_samples(study):
+    expected = study.model.score(study.bulk.iloc[[0, 0, 2]], study.truth.iloc[[0, 0, 2]])
+    assert study.model.score(study.bulk, study.truth, [2, 0, 1, 0, 0, 0]) == pytest.approx(expected)
+    for weights in ([1, 2], [-1, 1, 1, 1, 1, 1], [np.nan] * 6):
+        with pytest.raises(ValueError, match="sample_weight must be 6"):
+            study.model.score(study.bulk, study.truth, weights)
+    with pytest.raises(ValueError, match="not for cells"):
+        study.model.score(study.cells, study.labels, np.ones(240))
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "zarr", "backed"])
+def test_every_method_goes_by_chunks_with_the_same_results(study, kind, tmp_path):
+    model = ConvolutionDeconvolver().fit(study.cells.to_numpy(), study.labels)
+    bulk = study.bulk.to_numpy(copy=True)
+    bulk[2:4] = 0  # a whole chunk that cannot be fitted
+    if kind == "zarr":
+        table = pytest.importorskip("zarr").create_array(tmp_path / "z", data=bulk, chunks=(2, 600))
+    elif kind == "backed":
+        anndata = pytest.importorskip("anndata")
+        anndata.AnnData(csr_matrix(bulk)).write_h5ad(tmp_path / "bulk.h5ad")
+        table = anndata.read_h5ad(tmp_path / "bulk.h5ad", backed="r").X
+    else:
+        table = da.from_array(bulk, (2, 250))
+        table = table.map_blocks(csr_matrix) if kind == "sparse" else table
+
+    def results(X):
+        with pytest.warns(UserWarning, match="Sample 2, 3 is zero on every marker"):
+            return [
+                model.predict(X),
+                *model.predict_interval(X),
+                *model.test_absence(X).values(),
+                *model.diagnose(X).values(),
+                model.predict_profiles(X),
+                model.score(X, study.truth.to_numpy()),
+            ]
+
+    for found, expected in zip(results(table), results(bulk), strict=True):
+        assert_allclose(found, expected, rtol=1e-9)
+    if kind == "backed":
+        table.group.file.close()
+
+
 def test_results_do_not_depend_on_n_jobs(study):
     model = clone(study.model).set_params(n_jobs=2).fit(study.cells, study.labels)
     assert_array_equal(model.predict(study.bulk), study.clean)
@@ -101,6 +145,8 @@ def test_runs_unchanged_on_a_dask_cluster(study):
     model = clone(study.model).set_params(n_jobs=-1).fit(study.cells, study.labels)
     search = GridSearchCV(ConvolutionDeconvolver(), {"n_markers": [5, 30]}, cv=StratifiedKFold(2))
     expected = clone(search).fit(study.cells, study.labels).cv_results_["mean_test_score"]
+    bulk = study.bulk.to_numpy()
+    unnamed = ConvolutionDeconvolver().fit(study.cells.to_numpy(), study.labels)
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with (
         LocalCluster(host="127.0.0.1", **options) as cluster,
@@ -108,6 +154,7 @@ def test_runs_unchanged_on_a_dask_cluster(study):
         joblib.parallel_config(backend="dask"),
     ):
         assert_array_equal(model.predict(study.bulk), study.clean)
+        assert_array_equal(unnamed.predict(da.from_array(bulk, (2, -1))), unnamed.predict(bulk))
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > 0
         search.set_params(n_jobs=-1).fit(study.cells, study.labels)
     assert_array_equal(search.cv_results_["mean_test_score"], expected)

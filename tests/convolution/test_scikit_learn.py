@@ -136,3 +136,10 @@ def test_a_search_gives_the_donors_to_fit(study):
     )
     assert_array_equal(search.best_estimator_.reference_.cell_sizes, aware.cell_sizes)
     assert not np.allclose(aware.cell_sizes, blind.cell_sizes)
+
+
+def test_a_pipeline_scores_with_metadata_routing(study):
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(FunctionTransformer(), ConvolutionDeconvolver())
+        found = pipeline.fit(study.cells, study.labels).score(study.bulk, study.truth)
+    assert found == study.model.score(study.bulk, study.truth)

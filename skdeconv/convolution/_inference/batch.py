@@ -13,9 +13,9 @@ from joblib import Parallel, delayed, effective_n_jobs
 from ..._core.threads import single_threaded_blas
 from ..._core.types import Array
 from .._inputs.samples import LEAST_FOR_UNKNOWN, Samples
+from .._model.counting import least_count
 from .._model.signature import Signature
 from .plan import Plan, make_panel
-from .probes import least_count
 from .sample import Sample, fits
 
 Task = Callable[[Sample], Array]
@@ -129,22 +129,32 @@ def _analyse_batch(plan: Plan, rows: Array, task: Task | None, shape: tuple[int,
         if plan.unknown and _is_thin(values[plan.panel.checked]):
             shares[i], results[i], faults[i] = np.nan, np.nan, Fault.THIN
             continue
-        readings, unexplained = [(1.0, values)], 0.0
-        if plan.fit_noise and plan.fit_scale and (doubt := plan.panel.probes.false_zeros(values)):
-            missing = np.where(values == 0, np.nan, values)
-            readings, faults[i] = [(1 - doubt, values), (doubt, missing)], Fault.FALSE_ZEROS
-        for chance, reading in readings:
-            for weight, sample in fits(plan, reading, signature_on) if chance else ():
-                shares[i] += chance * weight * sample.shares
-                if task:  # whose refits may fail to converge too
-                    results[i] += chance * weight * task(sample)
-                unexplained += chance * weight * sample.is_unexplained()
-                if not sample.converged:
-                    faults[i] |= Fault.NOT_CONVERGED
-        if unexplained > 0.5:
+        doubt = plan.fit_noise and plan.fit_scale and plan.panel.probes.false_zeros(values)
+        unexplained = 0.0
+        for weight, sample in _fits_in_doubt(plan, values, signature_on, doubt):
+            shares[i] += weight * sample.shares
+            if task:  # whose refits may fail to converge too
+                results[i] += weight * task(sample)
+            unexplained += weight * sample.is_unexplained()
+            if not sample.converged:
+                faults[i] |= Fault.NOT_CONVERGED
+        if doubt >= 0.5:
+            faults[i] |= Fault.FALSE_ZEROS
+        if unexplained >= 0.5:
             faults[i] |= Fault.UNEXPLAINED
     return Findings(shares, results, faults)
 
 
+def _fits_in_doubt(
+    plan: Plan, values: Array, signature_on: Callable[[bytes], Signature], doubt: float
+) -> Iterator[tuple[float, Sample]]:
+    """A row's fits and their weights, if there is this much ``doubt`` that its zeros are real."""
+    if doubt < 1:
+        yield from fits(plan, values, signature_on, 1 - doubt)
+    if doubt > 0:
+        yield from fits(plan, np.where(values == 0, np.nan, values), signature_on, doubt)
+
+
 def _is_thin(values: Array) -> bool:
-    return bool(not values.all() and np.nanmean(values) < COUNTS_FOR_UNKNOWN * least_count(values))
+    has_counts = not values.all() and (values > 0).any()
+    return bool(has_counts and np.nanmean(values) < COUNTS_FOR_UNKNOWN * least_count(values))

@@ -9,9 +9,11 @@ from ..._core.types import Array
 from .deviance import bound, deviance
 from .sample import Sample
 
-# For each unit of a sample's misfit, √(1 - r2): the standard deviation of the log bias that a
-# type's markers share, and the length of an absolute error that is spread over all the shares.
-_SHARED_BIAS, _ABSOLUTE_ERROR = 0.9, 0.15
+# The standard deviation of the log bias that a type's markers share: that of a perfect fit, and
+# what each unit of a sample's misfit, √(1 - r2), adds.
+_LEAST_BIAS, _BIAS_PER_MISFIT = 0.15, 0.85
+# For each such unit, the length of an absolute error that is spread over all the shares.
+_ABSOLUTE_ERROR = 0.15
 # The part of those variances that is the same in every sample, and that calibration can remove.
 _CONSTANT_PART = 2 / 3
 # The known types' share errs mostly by the platforms' mismatch. Controls leave this much of that.
@@ -93,7 +95,8 @@ def _allowances(sample: Sample) -> _Allowances:
     bias, absolute = plan.fit_noise * (plan.marker_bias or 0) ** 2, 0.0
     if is_auto := plan.fit_noise and plan.marker_bias is None:
         misfit = likelihood.systematic(sample.point, min(max(1 - sample.r2, 0), 1))
-        bias, absolute = _SHARED_BIAS**2 * misfit, _ABSOLUTE_ERROR**2 / n_types * misfit
+        bias = _LEAST_BIAS**2 + _BIAS_PER_MISFIT**2 * misfit
+        absolute = _ABSOLUTE_ERROR**2 / n_types * misfit
 
     # What varies between samples remains, and so does the error of the constant part's estimate.
     n_members, varying = members.sum(axis=1), 1 - _CONSTANT_PART

@@ -33,6 +33,10 @@ class Panel(Aligned):
         """The positions of the markers and the probes."""
         return np.union1d(self.markers, self.probes.positions)
 
+    @cached_property
+    def checked_means(self) -> Array:
+        return self.means.take(self.checked, axis=1)
+
 
 @dataclass(frozen=True)
 class Plan(Aligned):

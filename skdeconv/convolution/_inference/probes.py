@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._core.types import Array
-from .._model.counting import ramp
+from .._model.counting import least_count, ramp
 
 # Enough to place a quantile well, and few enough to read in microseconds.
 _MOST_PROBES, _LEAST_PROBES = 400, 100
@@ -13,20 +13,14 @@ _MOST_PROBES, _LEAST_PROBES = 400, 100
 # the reference's by factors that platform noise does not reach.
 _LOW, _HIGH, _EXCESS = 0.05, 0.75, (1.4, 1.6)
 # Zeros are suspect from this many on the tenth of the probes that every type expresses best, if
-# even the faintest of the others there have this many counts.
-_SUSPECT_ZEROS, _SURELY_SEEN = (4, 8), (8, 16)
+# nine in ten of the others there have this many counts.
+_SUSPECT_ZEROS, _SURELY_SEEN = (4, 8), (4, 8)
 
 
 def choose_probes(means: Array, every_gene: bool) -> Array:
     """Positions at even steps along the genes' ranking, from the faintest to the strongest."""
     order = np.argsort(_shares(means).mean(axis=0), kind="stable")
     return order if every_gene else order[_spaced(len(order), _MOST_PROBES)]
-
-
-def least_count(values: Array) -> float:
-    """What one count is worth at most. A tenth of the values above zero may be mere crumbs."""
-    seen = np.sort(values[values > 0])
-    return seen[len(seen) // 10]
 
 
 def _spaced(size: int, most: int) -> Array:
@@ -57,7 +51,8 @@ class Probes:
         suspicion = ramp(len(common) - int(np.count_nonzero(common)), *_SUSPECT_ZEROS)
         if not (suspicion and (common > 0).any()):
             return 0.0
-        return suspicion * ramp(least_count(common) / least_count(values), *_SURELY_SEEN)
+        faint = np.sort(common[common > 0])[np.count_nonzero(common > 0) // 10]
+        return suspicion * ramp(faint / least_count(values), *_SURELY_SEEN)
 
     def background(self, values: Array) -> float:
         """The floor under every gene, as microarrays and probe panels have, or else zero."""

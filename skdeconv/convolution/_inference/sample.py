@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
-from .._model.counting import CountingLikelihood, shallowness
+from .._model.counting import CountingLikelihood, shallowness, without_crumbs
 from .._model.exact import ExactLikelihood
 from .._model.likelihood import Likelihood
 from .._model.platform import PlatformLikelihood
@@ -68,9 +68,8 @@ class Sample:
         """Whether no mixture of the types resembles the sample, on markers and probes together."""
         if self.plan.unknown:  # its unknown share says so
             return False
-        values, fitted = self.values, (self.unit * self.amounts).dot(self.plan.panel.means)
-        if len(checked := self.plan.panel.checked) < len(values):
-            values, fitted = values.take(checked), fitted.take(checked)
+        values = self.values.take(self.plan.panel.checked)
+        fitted = (self.unit * self.amounts).dot(self.plan.panel.checked_means)
         if math.isnan(dasum(values)):
             values, fitted = values[~np.isnan(values)], fitted[~np.isnan(values)]
         if (n_detected := np.count_nonzero(values)) < _LEAST_DETECTED:
@@ -107,9 +106,9 @@ class Sample:
 
 
 def fits(
-    plan: Plan, values: Array, signature_on: Callable[[bytes], Signature]
+    plan: Plan, values: Array, signature_on: Callable[[bytes], Signature], weight: float
 ) -> Iterator[tuple[float, Sample]]:
-    """A row's fit, or two with their weights where it lies between deep data and shallow counts.
+    """A row's fit, or two that share ``weight`` if it lies between deep data and shallow counts.
 
     ``signature_on`` gives the panel's signature on the markers that a mask keeps.
     """
@@ -117,14 +116,14 @@ def fits(
     measured = ~np.isnan(y)
     y, signature = y[measured], signature_on(measured.tobytes())
     if not plan.fit_noise:
-        yield 1.0, Sample(plan, values, measured, ExactLikelihood(signature, y, plan.fit_scale))
+        yield weight, Sample(plan, values, measured, ExactLikelihood(signature, y, plan.fit_scale))
         return
 
     shallow, step = (0.0, 0.0) if plan.unknown or signature.has_negatives else shallowness(y)
     likelihood: Likelihood
     if shallow > 0:
-        likelihood = CountingLikelihood(signature, y, plan.fit_scale, step)
-        yield shallow, Sample(plan, values, measured, likelihood)
+        likelihood = CountingLikelihood(signature, without_crumbs(y, step), plan.fit_scale, step)
+        yield weight * shallow, Sample(plan, without_crumbs(values, step), measured, likelihood)
     if shallow < 1:
         floor = panel.probes.background(values) if plan.fit_scale else 0.0
         if floor and (y > floor).any():
@@ -132,6 +131,6 @@ def fits(
         if panel.marker_weights is None:
             likelihood = PlatformLikelihood(signature, y, plan.fit_scale)
         else:
-            every = panel.means.take(panel.checked, axis=1), values.take(panel.checked)
+            every = panel.checked_means, values.take(panel.checked)
             likelihood = OpenLikelihood(signature, y, panel.marker_weights[measured], *every)
-        yield 1 - shallow, Sample(plan, values, measured, likelihood)
+        yield weight * (1 - shallow), Sample(plan, values, measured, likelihood)

@@ -15,22 +15,34 @@ _SHARE_ERROR, _LOG_FACTOR = 0.04, 0.5
 _PART, _WHOLE = 0.9, 0.98
 
 
-def resolve_units(truth: Array, estimates: Array) -> Array:
+def shares_of_whole(truth: Array, estimates: Array, may_be_percent: bool) -> Array:
+    """Measured shares, which are NaN for the other types, as fractions of the whole sample.
+
+    Those that sum to the whole are shares of each other, and leave their total as estimated.
+    """
+    measured, totals = ~np.isnan(truth), np.nansum(truth, axis=1)
+    estimated = (estimates * measured).sum(axis=1)
+    among_themselves = np.clip((totals - _PART) / (_WHOLE - _PART), 0, 1) * (measured.sum(1) > 1)
+    among_themselves[measured.all(axis=1)] = 1
+    if may_be_percent and among_themselves.max() < 1 and _are_percent(totals, estimated):
+        return truth / 100
+    factors = 1 + among_themselves * (estimated / np.maximum(totals, 1e-300) - 1)
+    return truth * factors[:, None]
+
+
+def _are_percent(totals: Array, estimated: Array) -> bool:
     """Small numbers for a few types may be fractions or percentages: take the nearer reading."""
-    totals = np.nansum(truth, axis=1)
-    estimated = np.where(np.isnan(truth), 0, estimates).sum(axis=1)
+    total, estimate = totals.mean(), estimated.mean()
     # No estimate is precise enough to choose between readings that are both near zero.
-    fraction, percent, seen = logit(
-        np.clip([totals.mean(), totals.mean() / 100, estimated.mean()], 0.005, _WHOLE)
-    )
-    if not _of_whole(truth).all() or abs(seen - fraction) <= abs(seen - percent):
-        return truth
+    fraction, percent, seen = logit(np.clip([total, total / 100, estimate], 0.005, _WHOLE))
+    if abs(seen - fraction) <= abs(seen - percent):
+        return False
     warn(
-        f"The measured proportions sum to about {totals.mean():.2g} a sample, and the estimates "
-        f"of those types to {estimated.mean():.2g}, so they are taken as percentages. Divide them "
-        "by 100 to confirm that, or multiply them by 100 if they are fractions."
+        f"The measured proportions sum to about {total:.2g} a sample, and the estimates of those "
+        f"types to {estimate:.2g}, so they are taken as percentages. Divide them by 100 to confirm "
+        "that, or multiply them by 100 if they are fractions."
     )
-    return truth / 100
+    return True
 
 
 def learn_calibration(
@@ -43,7 +55,7 @@ def learn_calibration(
     """
     has = members.any(axis=1)
     if not has.all():  # the other types split what is left by those that this reference lacks
-        lacking = np.where(np.isnan(truth), _of_whole(truth) * guess, truth)[:, ~has].sum(axis=1)
+        lacking = np.where(np.isnan(truth), guess, truth)[:, ~has].sum(axis=1)
         members, truth = members[has], truth[:, has] / np.maximum(1 - lacking, 1e-9)[:, None]
     n_samples, estimates = np.isfinite(truth).sum(axis=0), shares @ members.T
     is_control = (truth[:, -1] == 0) & (shares.shape[1] > len(yields))
@@ -65,33 +77,21 @@ def learn_calibration(
     return Calibration(yields, factors @ members, errors @ members, n_samples @ members, baseline)
 
 
-def _of_whole(truth: Array) -> Array:
-    """Shape (n_samples, 1): from 1 for shares of the whole sample to 0 for shares of each other."""
-    measured, totals = ~np.isnan(truth), np.nansum(truth, axis=1)
-    room = np.clip((_WHOLE - totals) / (_WHOLE - _PART), 0, 1)
-    weights = np.where(measured.sum(axis=1) > 1, room**2 * (3 - 2 * room), 1)
-    return (weights * ~measured.all(axis=1))[:, None]
-
-
 def _learn_factors(estimates: Array, truth: Array) -> tuple[Array, Array]:
     """The factors that bring ``estimates`` closest to ``truth``, and the errors that remain."""
-    measured, of_whole, truth = ~np.isnan(truth), _of_whole(truth), np.nan_to_num(truth)
-    # Each sample enters in both readings, with their weights.
-    weights = np.vstack([of_whole * measured, (1 - of_whole) * measured])
-    counted = np.vstack([estimates, estimates * measured])
-    truth = np.vstack([truth, truth / (truth.sum(axis=1, keepdims=True) + 1e-300)])
+    measured, truth = ~np.isnan(truth), np.nan_to_num(truth)
 
-    def calibrated(log_factors: Array) -> Array:
-        shares = counted * np.exp(log_factors)
-        return shares / (shares.sum(axis=1, keepdims=True) + 1e-300)
+    def calibrated(log_factors: Array) -> tuple[Array, Array]:
+        shares = estimates * np.exp(log_factors)
+        shares /= shares.sum(axis=1, keepdims=True)
+        return shares, (shares - truth) * measured
 
     def loss(log_factors: Array) -> tuple[float, Array]:
-        shares = calibrated(log_factors)
-        pulls = weights * (shares - truth) / _SHARE_ERROR**2
-        slopes = shares * (pulls - (pulls * shares).sum(axis=1, keepdims=True))
-        value = np.sum(pulls * (shares - truth)) + log_factors @ log_factors / _LOG_FACTOR**2
-        gradient = slopes.sum(axis=0) + log_factors / _LOG_FACTOR**2
-        return value / (2 * len(estimates)), gradient / len(estimates)
+        shares, errors = calibrated(log_factors)
+        slopes = shares * (errors - (errors * shares).sum(axis=1, keepdims=True))
+        value = np.sum((errors / _SHARE_ERROR) ** 2) + np.sum((log_factors / _LOG_FACTOR) ** 2)
+        gradient = slopes.sum(axis=0) / _SHARE_ERROR**2 + log_factors / _LOG_FACTOR**2
+        return value / (2 * len(truth)), gradient / len(truth)
 
     found = minimize(
         loss,
@@ -102,5 +102,4 @@ def _learn_factors(estimates: Array, truth: Array) -> tuple[Array, Array]:
     )
     # Each factor has used up one of its type's measurements.
     degrees = np.maximum(measured.sum(axis=0) - 1, 1)
-    squares = weights * (calibrated(found.x) - truth) ** 2
-    return np.exp(found.x), np.sqrt(squares.sum(axis=0) / degrees)
+    return np.exp(found.x), np.sqrt((calibrated(found.x)[1] ** 2).sum(axis=0) / degrees)

@@ -20,8 +20,8 @@ from .signature import Signature
 _STRAY = 0.01
 # The variance of a gene's relative bias: the least that so few counts can show, and the most.
 _LEAST_BIAS, _MOST_BIAS = 1e-4, 4.0
-# Values under these shares of the average, or of the median that is not zero, are as good as zero.
-_OF_AVERAGE, _OF_MEDIAN = 0.01, 0.04
+# Values under these shares of the average, or of a count, are as good as zero.
+_OF_AVERAGE, _OF_COUNT = 0.01, 0.04
 # The default likelihood gives way to this one between these counts an average marker, and between
 # these shares of zeros. Fewer markers than the last cannot show either.
 _DEPTHS, _ZEROS, _LEAST_GENES = (20, 10), (0.05, 0.15), 20
@@ -32,14 +32,29 @@ def ramp(value: float, start: float, end: float) -> float:
     return min(max((value - start) / (end - start), 0.0), 1.0)
 
 
+def least_count(values: Array) -> float:
+    """What one count is worth at most: a low quantile of the values that are more than crumbs."""
+    seen = np.sort(values[values > 0])
+    seen = seen[seen > _OF_COUNT * seen[len(seen) // 2]]
+    return seen[len(seen) // 50]
+
+
+def without_crumbs(values: Array, step: float) -> Array:
+    """Zero for what cleaning or rounding left in place of no count."""
+    return np.where(values < _OF_COUNT * step, 0, values)
+
+
 def shallowness(y: Array) -> tuple[float, float]:
     """How far ``y`` looks like few counts, from 0 to 1, and what one count is worth in it."""
     if len(y) < _LEAST_GENES:
         return 0.0, 0.0
-    sizes = np.abs(y)
-    sizes.sort()
-    average, median = dasum(sizes) / len(y), sizes.item(-1 - (np.count_nonzero(y) - 1) // 2)
-    zeros, step = _zeros_and_step(sizes, max(_OF_AVERAGE * average, _OF_MEDIAN * median))
+    sizes = np.sort(y)
+    median = sizes.item(-1 - (np.count_nonzero(y > 0) - 1) // 2)
+    if sizes[0] < 0:
+        sizes = np.sort(np.abs(y))
+    average = dasum(sizes) / len(y)
+    # In shallow counts, that median is one count or a few.
+    zeros, step = _zeros_and_step(sizes, max(_OF_AVERAGE * average, _OF_COUNT * median))
     return ramp(zeros, *_ZEROS) * ramp(average / step, *_DEPTHS), step
 
 
@@ -70,7 +85,7 @@ class CountingLikelihood(Likelihood):
     noise_lower, noise_upper = (_LEAST_BIAS,), (_MOST_BIAS,)
 
     def __init__(self, signature: Signature, y: Array, fit_scale: bool, step: float) -> None:
-        super().__init__(signature, np.maximum(y, 0), fit_scale)
+        super().__init__(signature, y, fit_scale)
         self.step, self.stray = step / self.unit, _STRAY * signature.level
         self.counts = self.y / self.step
 

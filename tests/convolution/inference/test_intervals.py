@@ -78,7 +78,7 @@ def test_with_very_many_genes_an_interval_is_the_documented_allowances():
     absolute = 0.15 * reach / np.sqrt(3)
     assert upper[2] == pytest.approx(absolute, rel=0.02)
     # The odds of two equal types take the shared bias of both.
-    in_logits = np.hypot(np.sqrt(2) * 0.9 * reach, logit(0.5 + absolute))
+    in_logits = np.hypot(np.sqrt(2) * np.hypot(0.85 * reach, 1.96 * 0.15), logit(0.5 + absolute))
     assert_allclose([-logit(lower[0]), logit(upper[0])], in_logits, rtol=0.05)
 
 
@@ -158,3 +158,28 @@ def test_the_choice_of_markers_does_not_make_an_absent_type_appear(draw_counts):
     models = [ConvolutionDeconvolver().fit(draw_counts(types, s), types) for s in range(1, 9)]
     assert np.mean([model.test_absence(bulk).pvalue[:, 2] < 0.05 for model in models]) < 0.1
     assert np.mean([model.predict_interval(bulk)[0][:, 2] > 0 for model in models[:3]]) < 0.1
+
+
+def test_intervals_hold_the_error_of_cell_sizes_from_few_uneven_cells():
+    """The profiles are sharp, so that nothing but the sizes is in doubt."""
+    random = np.random.default_rng(0)
+    rates, types = random.lognormal(5, 1.5, (3, 100)), np.repeat([0, 1, 2], 12)
+    truth, found = np.full((1, 3), 1 / 3), []
+    for _ in range(100):
+        cells = random.poisson(rates[types] * random.gamma(3, 1 / 3, (36, 1)))
+        model = ConvolutionDeconvolver(covariance="diagonal", marker_bias=0).fit(cells, types)
+        # So many cells that their own sizes average out.
+        bulk = random.poisson(1000 * truth @ rates)
+        found.append(np.vstack([model.predict(bulk), *model.predict_interval(bulk)]))
+    estimates, lower, upper = np.swapaxes(found, 0, 1)
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.88
+    assert np.mean(upper - lower) < 1.3 * 2 * 1.96 * np.std(estimates)
+
+
+def test_an_offset_that_leaves_little_scatter_is_still_covered(study):
+    random, means = np.random.default_rng(0), study.cells.groupby(study.labels).mean()
+    truth = random.dirichlet([2] * 3, 30)
+    bulk = truth * [1.25, 1, 0.8] @ means * random.lognormal(0, 0.15, 600)
+    coverage, width = coverage_and_width(study.model, bulk, truth)
+    assert coverage > 0.9
+    assert width < 1.5

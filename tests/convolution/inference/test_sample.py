@@ -81,3 +81,57 @@ def test_a_spot_of_a_single_count_is_not_an_error(study):
     bulk = pd.DataFrame(0, [0], study.cells.columns).assign(**{study.model.reference_.genes[0]: 1})
     lower, upper = study.model.predict_interval(bulk)
     assert (upper - lower).min() > 0.5
+
+
+@pytest.fixture(scope="module")
+def every_depth(study):
+    """Biased counts, from a few on all the markers together to hundreds on each."""
+    random, means = np.random.default_rng(0), study.cells.groupby(study.labels).mean()
+    rates = random.dirichlet([0.4] * 3, 120) @ (means * random.lognormal(0, 0.6, 600))
+    depths = np.geomspace(60, 300_000, 120)
+    return rates.mul(depths / rates.sum(axis=1), axis=0).map(random.poisson).astype(float)
+
+
+@pytest.mark.parametrize(
+    "change", ["jitter", "noise", "a crumb on a faint gene", "on a strong one"]
+)
+def test_a_tiny_change_moves_no_proportion_much_at_any_depth(study, every_depth, change):
+    random, changed = np.random.default_rng(1), every_depth.copy()
+    totals = every_depth[study.model.reference_.genes].sum()
+    if change == "jitter":
+        changed *= random.normal(1, 0.001, changed.shape)
+    elif change == "noise":
+        changed += random.normal(0, 0.001, changed.shape) * changed.to_numpy().mean(1)[:, None]
+    else:
+        changed[totals.idxmin() if "faint" in change else totals.idxmax()] += 0.01
+    assert np.abs(study.model.predict(changed) - study.model.predict(every_depth)).max() < 0.02
+
+
+def largest_step(model, first, last):
+    """The largest change in a proportion on a path of 100 steps."""
+    path = pd.DataFrame(np.linspace(first, last, 101), columns=first.index)
+    return np.abs(np.diff(model.predict(path), axis=0)).max()
+
+
+def test_there_is_no_jump_on_the_way_from_a_spot_to_a_deep_sample(study, every_depth):
+    spot, deep = every_depth.iloc[40], every_depth.iloc[-1]
+    assert largest_step(study.model, spot, spot + deep * spot.sum() / deep.sum() / 4) < 0.01
+
+
+def test_there_is_no_jump_as_a_floor_rises(study):
+    sample = study.bulk.iloc[0]
+    assert largest_step(study.model, sample, sample + 0.1 * sample.mean()) < 0.002
+
+
+@pytest.mark.parametrize("lowest", [0, None])
+def test_spots_cleaned_of_ambient_rna_keep_their_proportions(study, lowest):
+    counts = spots(study, 300)[0]
+    cleaned = (counts - 0.03 * counts.mean()).clip(lower=lowest)
+    assert np.abs(study.model.predict(cleaned) - study.model.predict(counts)).mean() < 0.01
+
+
+def test_a_sound_sample_is_not_named_for_a_strong_platform_bias(study):
+    """Read counts grow with the genes' lengths, and whole blood is mostly globin."""
+    biased = study.bulk * np.random.default_rng(0).lognormal(0, 1, 600)
+    biased.iloc[:, :3] = np.outer(biased.sum(axis=1), [3, 2, 1])
+    assert_allclose(study.model.predict(biased), study.truth, atol=0.12)

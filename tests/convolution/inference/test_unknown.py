@@ -104,3 +104,38 @@ def test_what_it_cannot_do_is_refused(tumours):
     ]:
         with pytest.raises(ValueError, match=message):
             ConvolutionDeconvolver(Reference(means), unknown=True, **options).fit()
+
+
+@pytest.fixture(scope="module")
+def other_platform(tumours):
+    """Samples with 0, 20 and 50% of foreign RNA, on a platform that shows the known genes less."""
+    random, means = np.random.default_rng(1), tumours.means
+    is_marker = means[:3].max() > 5 * means[:3].median()
+    bias = random.lognormal(0, 0.7, 2000) * np.where(is_marker, 0.65, 1)
+    known = random.dirichlet([4] * 3, 15)
+    truths = [np.c_[(1 - share) * known, np.full(15, share)] for share in (0, 0.2, 0.5)]
+    noise = random.lognormal(0, 0.2, (15, 2000))
+    return [(50 * truth @ means * bias * noise, truth) for truth in truths]
+
+
+def test_a_mismatch_of_platforms_is_not_called_an_unknown_type(tumours, other_platform):
+    model, (bulk, _) = tumours.model, other_platform[0]
+    assert model.predict(bulk)[:, -1].mean() > 0.2
+    assert model.test_absence(bulk).pvalue[:, -1].min() > 0.05
+    assert not model.predict_interval(bulk)[0][:, -1].any()
+
+
+@pytest.mark.parametrize("measured", [["unknown"], [*"BMT", "unknown"]])
+def test_controls_set_the_baseline_of_the_unknown_share(tumours, other_platform, measured):
+    controls, truth = (table[:3] for table in other_platform[0])
+    truth = pd.DataFrame(truth, columns=tumours.truth.columns)[measured]
+    model = clone(tumours.model).fit().calibrate(controls, truth)
+    none, some, half = (model.predict(bulk[3:])[:, -1].mean() for bulk, _ in other_platform)
+    assert none < 0.05
+    assert 0.1 < some < 0.3
+    assert 0.35 < half < 0.6
+    for bulk, truth in other_platform:
+        lower, upper = (bound[:, -1] for bound in model.predict_interval(bulk[3:]))
+        assert ((lower <= truth[0, -1]) & (truth[0, -1] <= upper)).all()
+        assert np.mean(upper - lower) < 0.6
+        assert np.mean(lower > 0) == (truth[0, -1] > 0.3) or truth[0, -1] == 0.2

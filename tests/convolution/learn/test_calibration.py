@@ -151,3 +151,28 @@ def test_proportions_that_are_no_table_are_named(study, offset):
         calibrated(study, offset[0], offset[1].to_dict("list"))
     with pytest.raises(ValueError, match="names a column of obs, but X is not an AnnData"):
         calibrated(study, offset[0], "B")
+
+
+@pytest.fixture(scope="module")
+def rare(study):
+    truth = pd.DataFrame(np.random.default_rng(0).dirichlet([3, 150, 150], 4), columns=[*"BNT"])
+    truth = truth.rename(columns={"N": "NK"}).clip(upper=[0.0105, 1, 1])
+    return truth @ study.cells.groupby(study.labels).mean(), truth
+
+
+def test_percentages_of_a_rare_type_are_not_taken_for_fractions(study, rare):
+    bulk, truth = rare
+    expected = calibrated(study, bulk, truth[["B"]]).predict(study.bulk)
+    with pytest.warns(UserWarning, match="taken as percentages"):
+        model = calibrated(study, bulk, 100 * truth[["B"]])
+    assert_allclose(model.predict(study.bulk), expected, atol=1e-6)
+
+
+def test_the_factors_move_smoothly_with_the_sum_of_what_was_measured(study, offset):
+    bulk, shares = offset[0][:3], offset[1][:3].drop(columns="NK")
+    shares = shares.div(shares.sum(axis=1), axis=0)
+    totals = np.arange(88, 101, 0.2)
+    found = [calibrated(study, bulk, total * shares).predict(bulk) for total in totals]
+    assert np.abs(np.diff(found, axis=0)).max() < 0.02
+    assert_allclose(found[0][:, 1].mean(), 0.12, atol=0.04)
+    assert_allclose(found[-1], found[-12], atol=1e-4)

@@ -1,4 +1,5 @@
 import signal
+import sys
 import traceback
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba.extending import is_jitted
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
@@ -142,3 +144,13 @@ def test_ctrl_c_inside_nlopt_stops_a_prediction(study, monkeypatch, kind, fit_no
     with pytest.raises(KeyboardInterrupt):
         model.predict(study.bulk)
     assert len(interrupted) == 1
+
+
+def test_no_kernel_returns_an_array(study):
+    """A Ctrl-C that arrives while Numba wraps an array becomes a SystemError."""
+    study.model.predict_interval(study.bulk)
+    modules = [one for name, one in sys.modules.items() if name.startswith("skdeconv.convolution")]
+    kernels = [one for module in modules for one in vars(module).values() if is_jitted(one)]
+    results = [str(call.return_type) for one in kernels for call in one.nopython_signatures]
+    assert len(results) > 10
+    assert not [result for result in results if "array" in result]

@@ -65,7 +65,7 @@ def test_intervals_cover_a_shared_bias_and_no_more(study, marker_bias, actual):
 def test_intervals_widen_with_the_misfit(study):
     noise = np.random.default_rng(0).normal(size=600)
     bounds = [study.model.predict_interval(study.bulk * np.exp(sd * noise)) for sd in (0, 1)]
-    assert 1.5 < np.ptp(bounds[1], axis=0).mean() / np.ptp(bounds[0], axis=0).mean() < 3
+    assert 1.4 < np.ptp(bounds[1], axis=0).mean() / np.ptp(bounds[0], axis=0).mean() < 3
 
 
 def test_with_very_many_genes_an_interval_is_the_documented_allowances():

@@ -39,6 +39,7 @@ class Population(NamedTuple):
     covariance: Array  # (m T, m T)
     n_sites: Array  # (m, T): how many were visited
     counted: Array  # (m, T): the part of the estimate that comes from counts
+    individuals: Array  # (m, T): the sum of the raw counts, at sites with a weight
 
 
 def population(
@@ -58,25 +59,26 @@ def population(
 
     def sums(block: Block) -> tuple[Array, ...]:
         part = linearise(block)
-        cells = part.values, part.counted, (block.effort > 0) * weights[block.rows]
-        values, counted, visits = map(part.by_total, cells)
-        information = part.belief.information(block.weights)
-        return values.sum(0), counted.sum(0), (visits > 0).sum(0), information, part.sensitivity()
+        included = weights[block.rows] > 0
+        visits = part.by_total(included * block.effort) > 0
+        cells = map(part.by_total, [part.values, part.counted, included * block.counts])
+        tallies = np.sum([visits, *cells], axis=1)
+        return tallies, part.belief.information(block.weights), part.sensitivity()
 
-    estimate, counted, n_sites, information, sensitivity = table.total(sums)
+    tallies, information, sensitivity = table.total(sums)
+    n_sites, estimate, counted, individuals = tallies.reshape(-1, *shape)
     elsewhere = prior.precision + _told_by_other_sites(parameters, information)
     root = covariance_root(information + elsewhere)
     gain = root @ (root.T @ sensitivity)  # of the totals, for each coefficient's score
 
     modelled = table.total(lambda block: linearise(block).modelled_error(gain))
-    covariance = _blend(table, linearise, estimate.reshape(shape), modelled, root, sensitivity)
+    covariance = _blend(table, linearise, estimate, modelled, root, sensitivity)
     covariance += gain.T @ elsewhere @ gain
     # The prior was learnt from these same counts. This is how far a wide one would move the totals.
     wide = information + np.eye(len(root)) / _WIDE_PRIOR_SD**2
     moved = np.linalg.solve(wide, prior.precision @ parameters.coefficients) @ sensitivity
     covariance = (covariance + covariance.T) / 2 + np.diag(moved**2)
-    estimate, n_sites, counted = (part.reshape(shape) for part in (estimate, n_sites, counted))
-    return Population(times, estimate, covariance, n_sites, counted)
+    return Population(times, estimate, covariance, n_sites.astype(int), counted, individuals)
 
 
 class _Linearised:

@@ -18,6 +18,8 @@ ABSENT, AMBIGUOUS = -1, -2
 
 def label_array(labels: Iterable[Any]) -> Array:
     """One Python object a label, tuples included."""
+    if hasattr(type(labels), "dims"):  # a column of a lazy AnnData, whose items are arrays again
+        labels = np.asarray(labels)
     return np.fromiter(labels.tolist() if hasattr(labels, "tolist") else labels, object)
 
 

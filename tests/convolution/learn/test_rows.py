@@ -115,6 +115,9 @@ def test_a_cellxgene_file_works_as_it_comes(study, tmp_path, how):
     expected = ConvolutionDeconvolver().fit(study.cells[kept], study.labels[kept], donors[kept])
     assert_same(model, expected)
     assert_allclose(model.predict(study.bulk), expected.predict(study.bulk), atol=1e-7)
+    by_values = ConvolutionDeconvolver(layer="raw")
+    by_values.fit(atlas, atlas.obs["cell_type"], genes=atlas.raw.var["feature_name"])
+    assert_allclose(by_values.predict(study.bulk), study.clean, atol=1e-7)
     # Other rows of the file are matched by the same column of var.
     assert model.score(atlas[~kept], "cell_type") > -0.03
     assert how != "backed" or atlas.file.is_open

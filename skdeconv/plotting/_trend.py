@@ -1,4 +1,4 @@
-"""Pictures of a population's index and trend."""
+"""Pictures of a population's index, its trend and its seasons."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,16 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from .._core.types import Table
 from ..plnpca.imputer import PLNPCAImputer
-from ..trends import TimeTotals
+from ..trends import SurveyModel, TimeTotals
 from ._display import (
     GREY,
-    ORANGE,
     Axes,
     Display,
+    label_ticks,
     point_styles,
+    side_colorbar,
     side_legend,
     time_axis,
     top_legend,
@@ -122,7 +124,7 @@ class TrendDisplay(Display):
         label = "Index" if is_alone else verdict
         ax.plot(index.time, index.estimate, ls="", markersize=4, label=label, gid=_SERIES, **style)
         ax.plot(curve.time, curve.estimate, color=style["color"])
-        label = f"{100 * self.level:g}% interval" if is_alone else None
+        label = f"{100 * self.level:g}% interval" if is_alone else ""
         band = {"color": style["color"], "alpha": 0.2, "linewidth": 0, "label": label}
         ax.fill_between(curve.time, curve.lower, curve.upper, **band)
         if is_alone:
@@ -132,6 +134,65 @@ class TrendDisplay(Display):
             # The line is as high as the points on average, which holds with zeros too.
             top = times[-1] if trend.slope > 0 else times[0]
             height = fitted.sum() / np.exp(trend.slope * (times - top)).sum()
-            ax.plot(
-                grid, height * np.exp(trend.slope * (grid - top)), "--", c=ORANGE, label=verdict
+            ax.plot(grid, height * np.exp(trend.slope * (grid - top)), "--", c=GREY, label=verdict)
+
+
+@dataclass(eq=False)
+class SeasonDisplay(Display):
+    """How each year's total is shared among its seasons, with a line a year.
+
+    Parameters
+    ----------
+    totals : array-like of shape (n_times, n_seasons)
+    times : array-like of shape (n_times,)
+    seasons : array-like of shape (n_seasons,)
+        Their names, in order.
+
+    Examples
+    --------
+    >>> totals = [[10, 60, 30], [30, 80, 20]]
+    >>> display = SeasonDisplay(totals, [2020, 2021], ["May", "June", "July"]).plot()
+    """
+
+    totals: ArrayLike
+    times: ArrayLike
+    seasons: ArrayLike
+
+    @classmethod
+    def from_estimator(cls, model: SurveyModel, *, ax: Axes = None) -> Self:
+        """Draw the expected totals of a survey, at each site's mean effort.
+
+        Parameters
+        ----------
+        model : SurveyModel
+            Fitted with ``season``.
+        ax : matplotlib Axes, optional
+
+        Returns
+        -------
+        SeasonDisplay
+        """
+        check_is_fitted(model)
+        if model.seasons_ is None:
+            raise ValueError("The model was fitted without season, so it has no seasonal pattern.")
+        return cls(model._seasonal_totals(), model.totals_.times, model.seasons_).plot(ax)
+
+    def _draw(self, ax: Axes) -> None:
+        from matplotlib.cm import ScalarMappable
+        from matplotlib.colors import Normalize
+
+        totals, times = np.asarray(self.totals, float), np.asarray(self.times, float)
+        if totals.shape != (shape := (len(times), np.size(self.seasons))):
+            raise ValueError(
+                f"totals needs the shape {shape}, times by seasons, not {totals.shape}."
             )
+        colours = ScalarMappable(Normalize(times.min(), times.max()), "viridis")
+        for time, year in zip(times, totals, strict=True):
+            if year.any():
+                ax.plot(100 * year / year.sum(), color=colours.to_rgba(time), linewidth=1)
+        ax.plot(100 * totals.sum(axis=0) / totals.sum(), "k", linewidth=2.5, label="All years")
+        ax.set(xlabel="Season", ylabel="Share of the year's total (%)", ylim=(0, None))
+        label_ticks(ax.xaxis, self.seasons)
+        side_colorbar(ax, colours, "Year")
+        ax.child_axes[-1].locator_params("y", integer=True, steps=[1, 2, 5, 10])
+        top_legend(ax)

@@ -37,8 +37,8 @@ def add_regions(regions: list[Series]) -> Series:
             shared = a * b * left @ joint[g, :, h] @ right.T
             covariance += shared + shared.T
 
-    visited = spread([region.visited for region in regions]).any(axis=0)
-    seen = spread([region.seen for region in regions]).any(axis=0)
+    visited = spread([region.visited for region in regions]).max(axis=0)
+    seen = spread([region.seen for region in regions]).max(axis=0)
     sizes = totals.sum(axis=1) + np.finfo(float).tiny
     individual = np.average([region.individual for region in regions], weights=sizes)
     return Series(times, estimate, covariance, visited, seen, float(individual))

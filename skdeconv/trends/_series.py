@@ -23,15 +23,6 @@ class Series:
     # Of a stratum: its place among those of its fit, its scale, and their (G, p, G, p) covariance.
     stratum: tuple[int, float, Array] | None = None
 
-    @classmethod
-    def of_survey(
-        cls, times: Array, estimate: Array, covariance: Array, visits: Array, counted: Array
-    ) -> Self:
-        """``visits`` and ``counted`` are each time's number of visits and sum of raw counts."""
-        seen = counted > 0
-        individual = estimate[seen].sum() / counted.sum() if seen.any() else 1.0
-        return cls(times, estimate, covariance, visits > 0, seen, individual)
-
     @property
     def se(self) -> Array:
         return np.sqrt(np.maximum(np.diag(self.covariance), 0))

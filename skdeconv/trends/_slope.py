@@ -6,10 +6,15 @@ Each gives a score for any slope, in standard errors. The estimate, its bounds a
 come from one blend of the two scores, so none of them jumps as a total nears zero.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax
+from scipy.stats import chi2
+from sklearn.utils import Bunch
 
+from .._core.messages import listing
 from .._core.types import Array
 from ._series import Series
 
@@ -46,11 +51,36 @@ class Slope:
             return limit
         return brentq(lambda slope: self.score(slope) - score, -limit, limit, xtol=1e-16 * limit)
 
+    @property
+    def se(self) -> float:
+        return (self.at(-1) - self.at(1)) / 2
+
     def gradient(self) -> Array:
         """How the estimate moves with each total."""
         precisions = [weight / np.sqrt(line.variance) for weight, line in self._lines]
         gradients = [line.gradient for _, line in self._lines]
         return np.average(gradients, axis=0, weights=precisions) / self._step
+
+
+def compare_slopes(strata: dict[Any, Series], covariance: Array) -> Bunch:
+    """Wald's test that strata share a slope, from their (G, p, G, p) joint covariance."""
+    shared = np.all([series.visited for series in strata.values()], axis=0)
+    if len(strata) < 2 or shared.sum() < 3:
+        raise ValueError(
+            "A comparison needs 2 strata or more, and 3 times at which all had a visit. "
+            f"{listing(list(strata))} have {shared.sum()}."
+        )
+    for name in (name for name, series in strata.items() if not series.seen[shared].any()):
+        raise ValueError(f"Nothing was counted in {name!r}, so it has no slope to compare.")
+    lines = [Slope(series.take(shared)) for series in strata.values()]
+    gradients = np.zeros((len(lines), len(shared)))
+    gradients[:, shared] = [line.gradient() for line in lines]
+    errors = np.einsum("gs,gsht,ht->gh", gradients, covariance, gradients)
+    np.fill_diagonal(errors, np.maximum(np.diag(errors), [line.se**2 for line in lines]))
+    contrasts = np.diff(np.eye(len(lines)), axis=0)
+    gaps = contrasts @ [line.at(0) for line in lines]
+    statistic = float(gaps @ np.linalg.solve(contrasts @ errors @ contrasts.T, gaps))
+    return Bunch(statistic=statistic, df=len(gaps), pvalue=float(chi2.sf(statistic, len(gaps))))
 
 
 class _LogLine:

@@ -19,6 +19,7 @@ from ._curves import find_bends, smoothed
 from ._regions import add_regions
 from ._series import Series
 from ._slope import Slope, category
+from ._sums import sum_sites
 
 _ROUNDING = 1e-4  # of a covariance that was copied from another program's output
 
@@ -93,9 +94,7 @@ class TimeTotals:
                 "The imputer was fitted without times. Fit PLNPCAImputer(times='columns') if the "
                 "count columns' labels are years or dates, or pass the times themselves."
             )
-        found = imputer._population(X, weights)
-        parts = found.estimate[0], found.covariance, found.n_sites[0], found.counted[0]
-        return cls._of(Series.of_survey(found.times, *parts))
+        return cls._of(sum_sites(imputer, X, weights).series[0])
 
     @validated(level=[LEVEL])
     def interval(self, level: float = 0.95) -> Bunch:
@@ -170,7 +169,7 @@ class TimeTotals:
             line, student = Slope(stretch, fluctuations), stats.t(len(stretch.times) - 2)
             reach = student.ppf((1 + level) / 2)
             slope, lower, upper = line.at(0), line.at(reach), line.at(-reach)
-            se, pvalue = (line.at(-1) - line.at(1)) / 2, 2 * student.sf(abs(line.score(0)))
+            se, pvalue = line.se, 2 * student.sf(abs(line.score(0)))
         else:  # every slope fits a run of zeros
             slope, se, lower, upper, pvalue = 0.0, np.inf, -np.inf, np.inf, 1.0
         return Bunch(

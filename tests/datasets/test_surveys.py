@@ -21,3 +21,27 @@ def test_records_pivot_to_the_table_and_small_sites_join_late():
     pivoted = survey.records.pivot(index="site", columns="year", values="count")
     pd.testing.assert_frame_equal(pivoted, survey.data, check_names=False)
     assert survey.data.count(axis=1).corr(survey.expected.mean(axis=1), "spearman") > 0.9
+
+
+def test_seasons_and_effort_leave_the_populations_trend_as_it_was():
+    survey = make_survey(
+        500,
+        8,
+        n_seasons=5,
+        slope=-0.04,
+        drift=0,
+        effort_spread=0.3,
+        effort_slope=0.1,
+        random_state=0,
+    )
+    density = (survey.expected / survey.effort).sum(axis=0).reshape(8, 5)
+    assert np.diff(np.log(density.sum(axis=1))) == pytest.approx(-0.04)
+    assert density.mean(axis=0).argmax() == 2
+    assert np.log(survey.effort).std(axis=0).mean() == pytest.approx(0.3, abs=0.01)
+    assert np.polyfit(survey.times, np.log(survey.effort).mean(axis=0), 1)[0] == pytest.approx(
+        0.1, abs=0.01
+    )
+    pivoted = pd.DataFrame(survey.records).pivot(
+        index="site", columns=["year", "season"], values="count"
+    )
+    np.testing.assert_array_equal(pivoted.sort_index(axis=1), survey.data)

@@ -1,0 +1,100 @@
+"""The columns of a scheme's table: its times, each with all of its seasons."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .._core.labels import match_labels
+from .._core.times import warn_of_odd_times
+from .._core.types import Array
+from ._records import BLANK, Records, as_season
+
+_LEAST_DATE_CODE = 10_000  # no year: a spreadsheet's day number 40344, or 20100615
+_MOST_YEARS = 200  # whole numbers that span more steps are days, and most have no visit
+_CYCLES = 12, 53, 366  # months, weeks and days
+
+
+@dataclass(frozen=True)
+class Calendar:
+    time: Any  # the columns of the records
+    season: Any
+    times: Array  # (T,)
+    seasons: list[Any]  # (S,), in their order in the year and as first written; [None] without
+    positions: Array  # (S,), in the year
+
+    @classmethod
+    def learn(cls, records: Records, time: Any, season: Any) -> Self:
+        times = records.times(time)
+        codes = "Turn such codes into dates or years."
+        records.refuse(times >= _LEAST_DATE_CODE, f"{time!r} is no year", codes, times)
+        known = np.flatnonzero(~np.isnan(times))
+        warn_of_odd_times(times[known], lambda k: records.line(known[k]))
+        seasons = ([None], np.zeros(1)) if season is None else _learn_seasons(records, season)
+        return cls(time, season, _with_missed_years(np.unique(times[known])), *seasons)
+
+    def __len__(self) -> int:
+        return len(self.times) * len(self.seasons)
+
+    @property
+    def column_times(self) -> Array:
+        return np.repeat(self.times, len(self.seasons))
+
+    @property
+    def column_seasons(self) -> Array:
+        return np.tile(self.positions, len(self.times))
+
+    @property
+    def column_names(self) -> list[str]:
+        times = [np.format_float_positional(time, trim="-") for time in self.times]
+        return [t if s is None else f"{t} {s}" for t in times for s in self.seasons]
+
+    def place(self, records: Records) -> Array:
+        """Each line's column, or ``BLANK``."""
+        times, known = records.times(self.time), self.times
+        advice = f"The times of fit run from {known[0]:g} to {known[-1]:g}."
+        is_new = ~np.isin(times, known) & ~np.isnan(times)
+        records.refuse(is_new, f"{self.time!r} is a time that fit did not see", advice, times)
+        within = np.zeros(len(records), int)
+        if self.season is not None:
+            labels, codes = records.labels(self.season, "season")
+            found = match_labels(map(as_season, labels), map(as_season, self.seasons))
+            within = np.append(found, BLANK)[codes]
+            fault = f"{self.season!r} is a season that fit did not see"
+            records.refuse((within < 0) & (codes != BLANK), fault, f"It saw {self.seasons}.")
+        columns = np.searchsorted(known, times) * len(self.seasons) + within
+        return np.where(np.isnan(times) | (within == BLANK), BLANK, columns)
+
+
+def _with_missed_years(times: Array) -> Array:
+    """Whole numbers with their gaps filled, at the step that they all share."""
+    if len(times) < 2 or (times % 1).any():
+        return times
+    step = np.gcd.reduce(np.diff(times).astype(int))
+    return times if np.ptp(times) > _MOST_YEARS * step else np.arange(times[0], times[-1] + 1, step)
+
+
+def _learn_seasons(records: Records, key: Any) -> tuple[list[Any], Array]:
+    labels, codes = records.labels(key, "season")
+    names = {as_season(label): label for label in labels[::-1]}  # "Jan" is "January"
+    if levels := records.ordered_levels(key, "season"):
+        positions = match_labels(names, map(as_season, levels)).astype(float)
+    else:
+        is_text = np.array([isinstance(as_season(label), str) for label in labels] + [False])
+        records.refuse(
+            is_text[codes],
+            f"{key!r} has no known place in the year",
+            "Give numbers or English months, or an ordered categorical (an Enum in polars).",
+            np.array([*labels, None], object)[codes],
+        )
+        positions = _from_longest_pause(np.array(list(names), float))
+    order = np.argsort(positions)
+    return [list(names.values())[k] for k in order], positions[order]
+
+
+def _from_longest_pause(numbers: Array) -> Array:
+    """Months 10 to 3 become 10 to 15: a survey's year starts after its longest pause."""
+    ordered, cycles = np.sort(numbers), [c for c in _CYCLES if (numbers <= c).all()]
+    if len(numbers) < 2 or not cycles or np.diff(ordered).max() <= cycles[0] - np.ptp(numbers):
+        return numbers
+    return numbers + cycles[0] * (numbers <= ordered[np.diff(ordered).argmax()])

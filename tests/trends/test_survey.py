@@ -1,0 +1,180 @@
+"""From records to totals, on populations whose truth is known."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import mean_poisson_deviance
+from sklearn.model_selection import GridSearchCV, KFold
+
+from skdeconv import PLNPCAImputer
+from skdeconv.datasets import make_survey
+from skdeconv.trends import SurveyModel, TimeTotals
+
+
+def fit(records, **settings):
+    return SurveyModel("site", "year", "count", **settings).fit(records)
+
+
+def two_habitats(slopes, seed, n_sites=20, missing=0.3):
+    parts = []
+    for k, (habitat, slope) in enumerate(zip(["dune", "wood"], slopes, strict=True)):
+        survey = make_survey(
+            n_sites, 8, slope=slope, missing=missing, as_frame=True, random_state=2 * seed + k
+        )
+        parts.append(survey.records.assign(site=habitat + survey.records.site, habitat=habitat))
+    return pd.concat(parts, ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def survey():
+    return make_survey(30, 8, as_frame=True, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def model(survey):
+    return fit(survey.records)
+
+
+def test_it_is_the_imputer_on_the_pivoted_records(survey, model):
+    imputer = PLNPCAImputer(times="columns").fit(survey.data)
+    totals = TimeTotals.from_estimator(imputer, survey.data)
+    assert_allclose(model.totals_.estimate, totals.estimate)
+    assert_allclose(model.totals_.covariance, totals.covariance)
+    expected = imputer.expected_counts(survey.data)[survey.data.notna()]
+    assert_allclose(model.predict(survey.records[["site", "year"]]), expected)
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(survey.records), expected)
+
+
+def test_the_summary_shows_a_year_without_records_as_filled(survey):
+    summary = fit(survey.records.query("year != 2013")).summary()
+    table = survey.data.copy()
+    table[2013] = np.nan
+    assert_array_equal(summary.time, table.columns)
+    assert_array_equal(summary.sites, table.count())
+    assert_allclose(summary.filled, 1 - table.sum() / summary.total)
+    assert summary.total[3] == pytest.approx(survey.expected[2013].sum(), rel=0.15)
+
+
+def test_rising_effort_and_a_better_method_make_no_trend():
+    survey = make_survey(80, effort_spread=0.3, effort_slope=0.08, as_frame=True, random_state=0)
+    records, rng = survey.records, np.random.default_rng(0)
+    by_eye = rng.random(len(records)) > (records.year - 2009) / 13
+    records["method"] = np.where(by_eye, "eye", "telescope")
+    records["count"] = rng.binomial(records["count"], np.where(by_eye, 0.5, 1))
+    model = fit(records, effort="effort", covariates="method")
+    assert fit(records).totals_.trend().category == "strong increase"
+    assert model.totals_.trend().slope == pytest.approx(0, abs=0.015)
+    assert model.imputer_.cell_coef_ == pytest.approx([np.log(2)], abs=0.1)
+
+    asked = records[:1]
+    hour, two_hours, telescope = (
+        model.predict(asked.assign(effort=effort, method=method)).item()
+        for effort, method in [(1, "eye"), (2, "eye"), (1, "telescope")]
+    )
+    assert (two_hours / hour, telescope / hour) == pytest.approx((2, 2), rel=0.1)
+    in_minutes = fit(
+        records.assign(effort=60 * records.effort), effort="effort", covariates="method"
+    )
+    assert_allclose(in_minutes.totals_.estimate, model.totals_.estimate, rtol=1e-5)
+
+
+def test_no_effort_is_a_missed_visit(survey, model):
+    everything = survey.data.rename_axis(index="site", columns="year").stack(future_stack=True)
+    records = everything.fillna(0).reset_index(name="count").assign(hours=everything.notna().values)
+    assert_allclose(fit(records, effort="hours").totals_.estimate, model.totals_.estimate, 1e-5)
+
+
+def test_weights_may_change_and_a_missed_year_takes_the_nearest(survey, model):
+    records = survey.records
+    by_site = records.site.str[-2:].astype(int)
+    filled = model.imputer_.transform(model.table_)
+    assert_allclose(
+        fit(records.assign(w=by_site), weights="w").totals_.estimate, np.arange(1, 31) @ filled
+    )
+    records = make_survey(10, 6, missing=0, as_frame=True, random_state=0).records
+    records = records.assign(w=np.where(records.year < 2013, 1, 10)).drop([2, 5])
+    weighted = fit(records, weights="w")
+    expected = weighted.imputer_.transform(weighted.table_).sum(axis=0) * [1, 1, 1, 10, 10, 10]
+    assert_allclose(weighted.totals_.estimate, expected)
+
+
+@pytest.mark.parametrize("covariates", ["habitat", None])
+def test_strata_have_their_own_trends_and_add_up(covariates):
+    model = fit(two_habitats([-0.1, 0.1], 0, 60, 0.5), covariates=covariates)
+    strata = model.totals_by("habitat")
+    slopes = {name: totals.trend().slope for name, totals in strata.items()}
+    assert slopes == pytest.approx({"dune": -0.1, "wood": 0.1}, abs=0.025)
+    whole = sum(strata.values())
+    assert_allclose(whole.estimate, model.totals_.estimate)
+    # With the strata's sizes taken as fixed, the sum is a little surer.
+    assert 0.75 < np.mean(whole.interval().se / model.totals_.interval().se) < 1.05
+    test = model.compare_trends("habitat")
+    assert (test.df, test.pvalue < 1e-6) == (1, True)
+
+
+def test_strata_with_one_slope_seldom_differ():
+    models = (fit(two_habitats([-0.03, -0.03], seed), covariates="habitat") for seed in range(60))
+    tests = pd.DataFrame([model.compare_trends("habitat") for model in models])
+    assert (tests.pvalue < 0.05).mean() <= 0.12
+    assert 0.6 < tests.statistic.mean() < 1.5
+
+
+def test_a_new_site_is_a_typical_one_of_its_kind():
+    records = two_habitats([0, 0], 0)
+    records.loc[records.habitat == "wood", "count"] *= 10
+    model = fit(records, covariates="habitat")
+    new = {"site": ["x", "y", None], "year": [2012, 2012, None], "habitat": ["dune", "Wood", None]}
+    means = records.groupby("habitat")["count"].mean()
+    assert_allclose(model.predict(new), [*means, np.nan], rtol=0.4)
+
+
+def test_yearly_totals_of_seasons_hold_the_truth_though_visits_move_to_the_peak():
+    slopes = []
+    for seed in range(12):
+        survey = make_survey(30, 8, n_seasons=5, slope=-0.04, as_frame=True, random_state=seed)
+        records = survey.records.query("year < 2014 or 1 < season < 5 or site < 'site 08'")
+        totals = fit(records, season="season").totals_
+        truth = survey.complete.sum().groupby(level=0).sum()
+        assert_allclose(totals.estimate, truth, rtol=0.2)
+        slopes.append(totals.trend())
+    trends = pd.DataFrame(slopes)
+    assert trends.slope.mean() == pytest.approx(-0.04, abs=0.01)
+    assert ((trends.lower < -0.04) & (trends.upper > -0.04)).sum() >= 10
+    assert trends.se.mean() < 0.015
+
+
+@pytest.mark.parametrize("seasons", [{}, {"season": "season"}])
+def test_a_mistyped_count_tops_residuals_that_are_otherwise_standard(seasons):
+    records = make_survey(
+        30, 8, n_seasons=1 + 2 * len(seasons), as_frame=True, random_state=0
+    ).records
+    clean = pd.DataFrame(fit(records, **seasons).residuals())
+    assert_array_equal(clean[["site", "time", "count"]], records[["site", "year", "count"]])
+    assert (clean.residual.mean(), clean.residual.std()) == pytest.approx((0, 1), abs=0.15)
+    for line, typed in (40, 100 * records["count"][40]), (90, 9999):
+        mistyped = records.assign(count=records["count"].mask(records.index == line, typed))
+        residuals = fit(mistyped, **seasons).residuals().residual
+        assert np.abs(residuals).argmax() == line
+        assert residuals[line] > 4
+
+
+def test_settings_are_searched_by_hidden_visits(survey):
+    template = SurveyModel("site", "year", "count", imputer=PLNPCAImputer())
+    grid = {"imputer__zero_inflation": [False, True]}
+    search = GridSearchCV(template, grid, cv=KFold(2, shuffle=True, random_state=0))
+    scores = search.fit(survey.records).cv_results_["mean_test_score"]
+    counts = survey.records["count"]
+    of_the_mean = mean_poisson_deviance(counts, np.full(len(counts), counts.mean()))
+    assert ((-scores > 1) & (-scores < 0.7 * of_the_mean)).all()
+    assert not hasattr(template.imputer, "coef_")
+
+
+def test_results_need_a_fit(survey):
+    model = SurveyModel("site", "year", "count")
+    for call in model.summary, model.residuals, lambda: model.totals_by("site"):
+        with pytest.raises(NotFittedError):
+            call()

@@ -1,4 +1,4 @@
-"""Score the deconvolver beside NNLS and nu-SVR, on real and on simulated samples.
+"""Score the deconvolver on real samples, and beside NNLS and nu-SVR on simulated ones.
 
     python bulk_accuracy.py [FOLDER ...] [--only real floor unknown calibrated biased ...]
 
@@ -6,6 +6,8 @@ bulk_sets.py gives the folders' layout. A set whose truth has a column "unknown"
 its reference. Without folders, pseudobulk of the bundled cells stands in for real samples.
 docs/bulk-accuracy.md has the sources and the results.
 """
+
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -68,9 +70,29 @@ def peer_scores(folds):
     return {"NNLS": rmse[::2].min(), "nu-SVR": rmse[1::2].min()}
 
 
+def correlation(folds):
+    """Of estimates and truth across the samples, averaged over the types that vary."""
+    truth = pd.concat([fold.truth for fold in folds])
+    models = [fitted(fold).set_output(transform="pandas") for fold in folds]
+    found = pd.concat([one.predict(fold.bulk) for one, fold in zip(models, folds, strict=True)])
+    varied = truth.columns[truth.std(ddof=0) > 0.005]
+    return {"correlation": found[varied].corrwith(truth[varied]).fillna(0).mean()}
+
+
 def real(sets):
     """Samples with measured proportions."""
-    return with_mean({name: scores(f) | peer_scores(f) for name, f in complete(sets).items()})
+    return with_mean({name: scores(f) | correlation(f) for name, f in complete(sets).items()})
+
+
+def imaged(sets):
+    """For sets of spots, the error beside that of a Poisson fit on all genes."""
+    rows = {}
+    for name, (fold, *_) in complete(sets).items():
+        means = fold.cells.groupby(fold.labels.to_numpy()).mean()
+        amounts = poisson_fit(means.to_numpy().T, fold.bulk[means.columns].to_numpy())
+        errors = amounts / amounts.sum(axis=1, keepdims=True) - fold.truth[means.index].to_numpy()
+        rows[name] = scores([fold]) | {"Poisson": np.sqrt(np.mean(errors**2))}
+    return pd.DataFrame(rows).T
 
 
 def floor(sets):
@@ -103,10 +125,33 @@ def unknown(sets):
         if "unknown" in fold.truth:
             rows[name] = scores(folds, unknown=True)
         elif fold.cells.shape[1] >= 2000 and fold.truth.shape[1] > 2:
-            spurious = fitted(fold, unknown=True).predict(fold.bulk)[:, -1].mean()
-            row = scores([without_commonest(fold)], unknown=True) | {"none missing": spurious}
+            whole = fitted(fold, unknown=True)
+            row = scores([without_commonest(fold)], unknown=True)
+            row["none missing"] = whole.predict(fold.bulk)[:, -1].mean()
+            row["called"] = np.mean(whole.test_absence(fold.bulk).pvalue[:, -1] < 0.05)
             rows[f"{name} less {fold.truth.mean().idxmax()}"] = row
     return pd.DataFrame(rows).T
+
+
+def controls(sets):
+    """The unknown share with 0, 20 and 50% of another tissue's RNA, before and after 3 controls."""
+    tissues, rows = [folds[0].bulk.mean() for folds in sets.values()], {}
+    for name, (fold, *_) in complete(sets).items():
+        own = np.log1p(fold.bulk.mean())
+        others = [one for one in tissues if len(one.index.intersection(own.index)) >= 2000]
+        if len(others) < 2:
+            continue
+        foreign = min(others, key=lambda one: own.corr(np.log1p(one)))
+        bulk, foreign = fold.bulk.align(foreign, "inner", axis=1)
+        bulk, foreign = 1e6 * bulk.div(bulk.sum(axis=1), axis=0), 1e6 * foreign / foreign.sum()
+        plain, clean = fitted(fold, unknown=True), pd.DataFrame({"unknown": 0}, bulk.index[:3])
+        models = {"before": plain, "after": deepcopy(plain).calibrate(bulk[:3], clean)}
+        rows[name] = {
+            f"{when} {share}": model.predict((1 - share) * bulk[3:] + share * foreign)[:, -1].mean()
+            for when, model in models.items()
+            for share in (0, 0.2, 0.5)
+        }
+    return with_mean(rows)
 
 
 def calibrated(sets):
@@ -196,9 +241,15 @@ def model(sets):
         draws = [make_convolution(correlation=correlation, random_state=seed) for seed in range(10)]
         for source in ("cells", "reference"):
             folds = [Fold(d[source], d.labels, d.bulk, pd.DataFrame(d.proportions)) for d in draws]
-            rows[f"{correlation}, from {source}"] = scores(folds) | peer_scores(folds)
+            row = rows[f"{correlation}, from {source}"] = scores(folds) | peer_scores(folds)
+            exact = {"fit_scale": False, "fit_noise": False}
+            for name, options in {"no bias": {"marker_bias": 0}, "exact": exact}.items():
+                row |= {f"{name}: {k}": v for k, v in scores(folds, **options).items()}
     return pd.DataFrame(rows).T
 
 
 if __name__ == "__main__":
-    run(__doc__, [real, floor, unknown, calibrated, biased, spots, profiles, model])
+    run(
+        __doc__,
+        [real, floor, unknown, controls, calibrated, biased, spots, imaged, profiles, model],
+    )

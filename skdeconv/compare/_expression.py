@@ -22,6 +22,9 @@ _SPARSITY = 0.01
 _UNCHANGED, _CHANGED = 10, 0.5
 # A linear change can pass zero. No group's expression is put below this share of the average.
 _LEAST_LEVEL = 0.1
+# The regressions take the proportions as known and the noise as normal. Without this factor on
+# their variances, a q-value of 0.1 meant 0.12 to 0.17 in simulations across studies.
+_LEAST_INFLATION = 1.2
 _BLOCK_GENES = 1000
 
 
@@ -162,7 +165,9 @@ def _deflated(evidence: Evidence) -> Evidence:
     for _ in range(5):
         unchanged = 1 - _posterior(widened.log_odds).sum(axis=1)
         inflation = (unchanged @ squares + _UNCHANGED) / (unchanged.sum() + _UNCHANGED)
-        widened = evidence._replace(precisions=evidence.precisions / max(inflation, 1))
+        widened = evidence._replace(
+            precisions=evidence.precisions / max(inflation, _LEAST_INFLATION)
+        )
     return widened
 
 

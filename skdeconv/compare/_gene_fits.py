@@ -13,7 +13,7 @@ from .._core.types import Array
 # The variance of a sample's technical noise, over that of a type's expression between donors.
 _TECHNICAL = 0.15
 # The relative error of a reference's profile, and the least share of it that a fit may leave.
-_REFERENCE_ERROR, _LEAST_LEFT = 0.5, 0.1
+_REFERENCE_ERROR, _LEAST_LEFT = 0.3, 0.1
 # The prior of β is an even mixture of normals with these deviations. 1 is a threefold change.
 _CHANGES = np.array([0.5, 1, 2])
 

@@ -103,18 +103,18 @@ def compare_expression(
     evidence = _deflated(Evidence(*map(np.vstack, zip(*blocks, strict=True))))
 
     posterior = _posterior(evidence.log_odds)
+    # Which types each candidate changes. One that no sample has cannot change with the others.
+    changed = np.vstack([np.eye(n_types), np.ones(n_types)]) * shares.any(axis=0)
     levels = 1 + np.multiply.outer((np.array(design.ends) - centre) / span, evidence.shrunk_changes)
     low, high = np.log2(np.maximum(levels, _LEAST_LEVEL))
-    # A type changes if it does alone or with all others, unless no sample has any of it.
-    changes = np.vstack([np.eye(n_types), np.ones(n_types)]) * shares.any(axis=0)
-    log_fold_change, qvalue = (
-        np.zeros((n_types, len(cohort.genes))),
-        np.ones((n_types, len(cohort.genes))),
-    )
-    log_fold_change[:, cohort.testable] = (posterior * (high - low) / span @ changes).T
+    log_fold_change = np.zeros((n_types, len(cohort.genes)))
+    log_fold_change[:, cohort.testable] = (posterior[:, 1:] * (high - low) / span @ changed).T
+
+    qvalue = np.ones_like(log_fold_change)
     # Genes vary together, so that by chance alone many can seem to differ at once.
     if strengths[0] > strengths[1:].max():
-        qvalue[:, cohort.testable] = _running_mean(np.clip(1 - posterior @ changes, 0, 1)).T
+        doubts = posterior[:, :1] + posterior[:, 1:] @ (1 - changed)
+        qvalue[:, cohort.testable] = _running_mean(doubts).T
     return Bunch(
         cell_types=model.cell_types_.copy(),
         genes=cohort.genes,
@@ -163,7 +163,7 @@ def _deflated(evidence: Evidence) -> Evidence:
     """
     widened, squares = evidence, (evidence.squares * (1 - 2 / evidence.df))[:, -1]  # of mean one
     for _ in range(5):
-        unchanged = 1 - _posterior(widened.log_odds).sum(axis=1)
+        unchanged = _posterior(widened.log_odds)[:, 0]
         inflation = (unchanged @ squares + _UNCHANGED) / (unchanged.sum() + _UNCHANGED)
         widened = evidence._replace(
             precisions=evidence.precisions / max(inflation, _LEAST_INFLATION)
@@ -172,17 +172,18 @@ def _deflated(evidence: Evidence) -> Evidence:
 
 
 def _posterior(log_odds: Array) -> Array:
-    """Each candidate's probability for each gene, under a prior that EM learns from all genes."""
+    """Each gene's chance of no change and of each candidate, under a prior that EM learns."""
     log_odds = np.column_stack([np.zeros(len(log_odds)), log_odds])
     odds = np.exp(log_odds - log_odds.max(axis=1, keepdims=True))
     counts = imaginary = np.append(_UNCHANGED, np.full(odds.shape[1] - 1, _CHANGED))
     for _ in range(200):
         counts = imaginary + counts * (1 / (odds @ counts) @ odds)
-    return (odds * counts / (odds @ counts)[:, None])[:, 1:]
+    return odds * counts / (odds @ counts)[:, None]
 
 
 def _running_mean(doubts: Array) -> Array:
     """For each entry, the mean of all that are no larger."""
+    doubts = np.minimum(doubts, 1)
     ordered = np.sort(doubts, axis=None)
     means = ordered.cumsum() / np.arange(1, len(ordered) + 1)
     return means[np.searchsorted(ordered, doubts, side="right") - 1]

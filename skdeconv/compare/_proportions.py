@@ -12,11 +12,13 @@ from .._core.types import Array, Table
 from .._core.validation import LEVEL, validated
 from ..convolution import ConvolutionDeconvolver
 from ._inputs import Design, read_design
-from ._markers import disagreement
+from ._markers import MarkerFit
 from ._regression import GroupEffect
 
 # The relative error of the RNA that a type is taken to yield.
 _YIELD_ERROR = 0.3
+# The part of a type's change that shows in another which the markers can hardly tell from it.
+_CONFUSION = 0.3
 # A real difference is between these multiples of the estimated one, which mostly understates it.
 _STRETCHES = 0.8, 2.0
 # Composition alone moves a sample's unexplained share by less than this.
@@ -106,17 +108,20 @@ def comparison(
     _warn_of_other_fit(unexplained[design.kept], design, regress)
 
     mean, (effect, sampling) = proportions.mean(axis=0), regress(proportions)
+    fits = [MarkerFit(one, design.kept) for one in references]
+    by_reference = [
+        fit.disagreement(regress) + _CONFUSION**2 * fit.likeness() @ effect**2 for fit in fits
+    ]
     # References share most of their markers, so averaging them does not shrink this variance.
-    from_markers = sum(disagreement(one, design.kept, regress) for one in references)
-    from_markers /= np.maximum(sum(one.members.any(axis=1) for one in references), 1)
+    n_references = sum(fit.members.any(axis=1) for fit in fits)
+    from_markers = sum(by_reference) / np.maximum(n_references, 1)
     # If another type's yield is wrong, its change alters the total that this type is a share of.
     from_yields = (_YIELD_ERROR * mean) ** 2 * ((effect**2).sum() - effect**2)
     # A proportion that never varies is known no better than it is rounded.
     sampling += np.finfo(float).eps * (regress.weights @ regress.weights)
     se = np.sqrt(sampling + from_markers + from_yields)
 
-    # Satterthwaite's rule: only the sampling variance rests on few degrees of freedom.
-    error = stats.t(regress.df * (se**2 / sampling) ** 2)
+    error = stats.t(regress.df)
     pvalue, margin = 2 * error.sf(np.abs(effect) / se), error.isf((1 - level) / 2) * se
     bounds = np.multiply.outer(_STRETCHES, [effect - margin, effect + margin])
     most = 1 / np.ptp(design.ends) if design.has_two_groups else np.inf

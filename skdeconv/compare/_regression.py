@@ -38,5 +38,17 @@ class GroupEffect:
 
     def __call__(self, responses: Array) -> tuple[Array, Array]:
         """The coefficient for each column of ``responses``, and its variance."""
-        residuals = responses - self.basis @ (self.basis.T @ responses)
-        return self.weights @ responses, ((self.by_subject @ residuals) ** 2).sum(axis=0)
+        return self.weights @ responses, ((self.by_subject @ self._left(responses)) ** 2).sum(
+            axis=0
+        )
+
+    def holding(self, covariate: Array, responses: Array) -> tuple[Array, Array]:
+        """The same with one more covariate. The variance grows as it would under equal spreads."""
+        left = self._left(covariate)
+        spread = left @ left + 1e-12  # so that one which follows from the design does no harm
+        effects, variances = self(responses - np.outer(covariate, left @ responses / spread))
+        growth = (self.weights @ covariate) ** 2 / (spread * (self.weights @ self.weights))
+        return effects, variances * (1 + growth)
+
+    def _left(self, responses: Array) -> Array:
+        return responses - self.basis @ (self.basis.T @ responses)

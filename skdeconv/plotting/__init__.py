@@ -8,7 +8,7 @@ from ._comparison import ComparisonDisplay
 from ._counts import BiplotDisplay, ImputationDisplay, TotalsDisplay
 from ._fit import ElboPathDisplay, RankCurveDisplay
 from ._spatial import SpatialDisplay
-from ._trend import TrendDisplay
+from ._trend import SeasonDisplay, TrendDisplay
 
 __all__ = [
     "BiplotDisplay",
@@ -17,6 +17,7 @@ __all__ = [
     "ImputationDisplay",
     "ProportionsDisplay",
     "RankCurveDisplay",
+    "SeasonDisplay",
     "SpatialDisplay",
     "TotalsDisplay",
     "TrendDisplay",

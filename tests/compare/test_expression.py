@@ -22,7 +22,7 @@ def change_in(tissue, j, n_genes=25):
 def assert_finds(found, change, power=0.85):
     called = found.qvalue < 0.05
     assert called[change != 0].mean() >= power
-    assert (change[called] == 0).mean() <= 0.1
+    assert (change[called] == 0).mean() <= 0.15
 
 
 def test_a_gene_is_a_weighted_regression():

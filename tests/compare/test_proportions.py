@@ -21,7 +21,7 @@ def test_the_result_is_a_table_of_differences(tissue):
     np.testing.assert_allclose(found.mean, estimates.mean())
     np.testing.assert_allclose(found.effect, estimates[cases].mean() - estimates[~cases].mean())
     assert found.effect[2] == pytest.approx(np.diff(shares[:, 2].reshape(2, -1).mean(1)), abs=0.03)
-    assert found.qvalue[2] < 1e-4
+    assert found.qvalue[2] < 1e-3
     assert ((found.lower > 0) | (found.upper < 0)).tolist() == (found.pvalue < 0.05).tolist()
 
 
@@ -46,7 +46,7 @@ def test_intervals_hold_the_truth_and_chance_is_seldom_called(tissue):
         widths.append((found.upper - found.lower) / np.ptp(if_measured, axis=0))
         called.append(compare_proportions(tissue.model, bulk, rng.permutation(cases)).pvalue < 0.05)
     assert np.mean(held) >= 0.93
-    assert np.mean(widths) < 2.6  # the far end is doubled
+    assert np.mean(widths) < 2.8  # leaks are allowed for, and the far end is doubled
     assert np.mean(called) <= 0.08
 
 

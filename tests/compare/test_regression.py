@@ -23,6 +23,14 @@ def test_the_error_is_hc2():
     assert found[:2] == pytest.approx((oracle.params[0], oracle.bse[0] ** 2))
 
 
+def test_a_covariate_can_be_held_afterwards():
+    y, group, age = np.random.default_rng(0).normal(size=(3, 3000, 1))
+    age = (age + group)[:, 0]
+    (effect,), (variance,) = GroupEffect(read_design(y, y, group)).holding(age, y)
+    expected = regress(y[:, 0], group, age)
+    assert (effect, variance) == (pytest.approx(expected[0]), pytest.approx(expected[1], rel=0.15))
+
+
 def test_pairs_give_the_paired_t_test():
     before, after = np.random.default_rng(0).normal(size=(2, 9))
     group, subjects = np.repeat([0, 1], 9), np.tile(range(9), 2)

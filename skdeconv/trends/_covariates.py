@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._core.labels import label_array, match_labels
+from .._core.labels import label_array
 from .._core.types import Array
-from ._records import BLANK, Records, as_number
+from ._records import BLANK, Records, as_number, find_labels
 
 _MOST_LEVELS = 300
 
@@ -30,7 +30,7 @@ class Covariate:
                 "Group them. Each site has its own level already."
             )
         if declared := records.ordered_levels(key, "covariates"):
-            labels = [labels[k] for k in np.argsort(match_labels(labels, declared))]
+            labels = [labels[k] for k in np.argsort(find_labels(labels, declared))]
         return cls(key, labels)
 
     @property
@@ -45,7 +45,7 @@ class Covariate:
         if self.levels is None:
             return records.numbers(self.key, "covariates")
         labels, codes = records.labels(self.key, "covariates")
-        found = np.append(match_labels(labels, self.levels), BLANK)[codes]
+        found = np.append(find_labels(labels, self.levels), BLANK)[codes]
         written = label_array([*labels, "NA"])[codes]  # as R writes a gap
         fault = f"{self.key!r} has a level that fit did not see"
         records.refuse((found < 0) & (written != "NA"), fault, "", written)

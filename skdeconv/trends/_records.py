@@ -8,7 +8,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from .._core.frames import TableReader
-from .._core.labels import find_column, fold, is_blank, label_array, tidy
+from .._core.labels import LabelIndex, find_column, fold, is_blank, label_array, tidy
 from .._core.times import read_times, spells_number
 from .._core.types import Array, Table
 
@@ -77,13 +77,13 @@ class Records:
         return [entry for entry, keep in zip(entries, kept, strict=True) if keep], recoded[codes]
 
     def labels(self, key: Any, parameter: str) -> tuple[list[Any], Array]:
-        """The same, sorted, and with entries merged that differ only in letter case or spaces.
+        """The same, sorted, and with entries merged that differ only in how they were typed.
 
         Each goes by its most common spelling.
         """
         entries, codes = self.distinct(key, parameter)
         entries = [_plain(entry) for entry in entries]
-        keys = [" ".join(fold(entry).split()) for entry in entries]
+        keys = list(map(_essence, entries))
         uses = np.bincount(codes[codes != BLANK], minlength=len(entries))
         spellings = {keys[k]: entries[k] for k in np.argsort(uses, kind="stable")}
         order = sorted(spellings, key=lambda k: (float(k) if spells_number(k) else np.inf, k))
@@ -118,6 +118,11 @@ class Records:
         return position
 
 
+def find_labels(labels: list[Any], known: list[Any]) -> Array:
+    """Where labels are among those of other records, or a negative number."""
+    return LabelIndex(known, [_essence]).find(labels)
+
+
 def as_number(label: Any) -> float:
     """A label's value if it is a number or spells one, and else NaN."""
     return float(label) if isinstance(label, bool) or spells_number(str(label)) else np.nan
@@ -125,13 +130,19 @@ def as_number(label: Any) -> float:
 
 def as_season(label: Any) -> Any:
     """A season as a number if it is one or names a month, and else as text."""
-    word = fold(label).rstrip(".")
+    word = _essence(label)
     months = (k for k, name in enumerate(_MONTHS.split(), 1) if word[2:] and name.startswith(word))
     return float(word) if spells_number(word) else _SEASONS.get(word, next(months, word))
+
+
+def _essence(label: Any) -> str:
+    """A label without its letter case, stray spaces or final full stop."""
+    return " ".join(fold(label).split()).rstrip(".")
 
 
 def _plain(entry: Any) -> Any:
     """Site 3.0 is site 3, as a blank line turns a column of whole numbers into floats."""
     if isinstance(entry, str):
         return tidy(entry)
+    entry = entry.item() if isinstance(entry, np.generic) else entry
     return int(entry) if isinstance(entry, float) and entry.is_integer() else entry

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core.labels import label_array, labelled, match_labels
+from .._core.labels import label_array, labelled
 from .._core.resources import require_memory
 from .._core.types import Array, Table
 from ._calendar import Calendar
 from ._covariates import Covariate
-from ._records import BLANK, Records
+from ._records import BLANK, Records, find_labels
+
+_MOST_STRATA = 100  # their joint covariance grows with the square
 
 
 class Scheme:
@@ -83,6 +85,11 @@ class Scheme:
         labels, codes = self.records.labels(key, "column")
         found = self._by_site(np.where(codes == BLANK, np.nan, codes), key).astype(int)
         used, strata = np.unique(found, return_inverse=True)
+        if len(used) > _MOST_STRATA:
+            raise ValueError(
+                f"{key!r} makes {len(used):,} strata, over the limit of {_MOST_STRATA}. Group them "
+                "or, for single sites, use predict."
+            )
         return [labels[k] for k in used], strata
 
     def with_strata(self, key: Any, labels: list[Any], strata: Array) -> "Scheme":
@@ -134,7 +141,7 @@ class Scheme:
         columns = self.calendar.place(records)
         advice = "Each line needs its site and its time, and its season if the model has them."
         records.refuse((codes == BLANK) != (columns == BLANK), "a visit is incomplete", advice)
-        rows = match_labels(labels, self.sites)
+        rows = find_labels(labels, self.sites)
         is_new = rows < 0
         rows[is_new] = len(self.sites) + np.arange(is_new.sum())
 

@@ -86,10 +86,11 @@ def fit_species(
     # The workers get the tables without the lines, of which there may be millions.
     light, visits = scheme.without_lines(), np.flatnonzero(scheme.visited)
     tasks = (delayed(_try_fit)(model.imputer, light, table) for table in tables.values())
-    results = Parallel(n_jobs, return_as="generator")(tasks)
-    bar = tqdm(results, "Fitting", len(tables), unit=" species", disable=not verbose)
+    with warnings.catch_warnings():  # threads that record warnings can leave the filters changed
+        running = Parallel(n_jobs, return_as="generator")(tasks)
+        results = list(tqdm(running, "Fitting", len(tables), unit=" species", disable=not verbose))
     fitted = {}
-    for (name, table), (fit, messages) in zip(tables.items(), bar, strict=True):
+    for (name, table), (fit, messages) in zip(tables.items(), results, strict=True):
         for message, category in messages:
             warn(f"Species {name!r}: {message}", category)
         if fit:

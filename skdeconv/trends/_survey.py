@@ -163,8 +163,8 @@ class SurveyModel(BaseEstimator):
         Parameters
         ----------
         column : column name
-            It describes the sites. Each stratum's gaps are filled from its own trend, which takes
-            a second fit unless the column is among the ``covariates``.
+            It puts the sites in up to 100 strata. Each one's gaps are filled from its own trend,
+            which takes a second fit unless the column is among the ``covariates``.
 
         Returns
         -------

@@ -37,7 +37,8 @@ def clean(records):
 
 
 def messy(column):
-    """Every third entry in capitals, and every fourth with spaces."""
+    """Every third entry in capitals, and every fourth with spaces. Half have a full stop."""
+    column = column.mask(column.index % 2 == 1, column + ".")
     column = column.mask(column.index % 3 == 1, column.str.upper())
     return column.mask(column.index % 4 == 1, " " + column + "\xa0")
 
@@ -96,6 +97,13 @@ def test_a_variant_gives_the_clean_result(records, clean, variant):
     assert_allclose(
         np.sort(model.predict(changed)[has_count]), np.sort(clean.predict(records)), 1e-5
     )
+
+
+@pytest.mark.parametrize("variant", ["polars", "header", "labels", "text", "month names"])
+def test_a_variant_of_the_fitted_records_is_recognised(records, clean, variant):
+    changed = VARIANTS[variant](records[1:2] if variant == "labels" else records)
+    expected = clean.predict(records)
+    assert_allclose(clean.predict(changed), expected[1] if variant == "labels" else expected)
 
 
 def test_the_table_is_in_order_and_the_records_are_untouched(records):

@@ -178,3 +178,8 @@ def test_results_need_a_fit(survey):
     for call in model.summary, model.residuals, lambda: model.totals_by("site"):
         with pytest.raises(NotFittedError):
             call()
+
+
+def test_too_many_strata_are_refused_at_once():
+    with pytest.raises(ValueError, match="'site' makes 101 strata"):
+        fit(make_survey(101, 3, missing=0).records).totals_by("site")

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
-from scipy.linalg import orth
 
 from .._core.frames import TableReader, obs_column, row_index
 from .._core.labels import fold, is_blank, label_array, tidy
@@ -128,7 +127,9 @@ def _span(columns: list[Column], n_samples: int) -> Array:
     """An orthonormal basis of the centred columns. Those that add nothing do no harm."""
     matrix = np.hstack([np.empty((n_samples, 0)), *(column.regressors() for column in columns)])
     matrix = matrix[:, np.ptp(matrix, axis=0) > 0]
-    return orth((matrix - matrix.mean(axis=0)) / matrix.std(axis=0), 1e-8)
+    scaled = (matrix - matrix.mean(axis=0)) / (matrix.std(axis=0) * n_samples**0.5)
+    axes, lengths, _ = np.linalg.svd(scaled, full_matrices=False)
+    return axes[:, lengths > 1e-8]
 
 
 def _residual(values: Array, basis: Array) -> Array:

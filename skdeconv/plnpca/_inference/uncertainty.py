@@ -15,11 +15,11 @@ from .._model.linalg import (
     gram,
     inverse_root,
     over_columns,
-    packed_outer,
     ridged,
     ridged_inverse,
     weighted_grams,
 )
+from .._model.moments import RowMoments
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
 from .._model.predictor import Belief, Predictor, with_cell_covariates
 from .._model.priors import (
@@ -29,7 +29,12 @@ from .._model.priors import (
     shared_precision,
 )
 from .._model.rows import Rows
-from .._solver.curvature import column_information, predictor_information, shared_information
+from .._solver.curvature import (
+    column_information,
+    column_sums,
+    predictor_information,
+    shared_information,
+)
 
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
@@ -89,9 +94,9 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         prior[:k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(k))
     examine = table.memoised(lambda b: _examine(b, rows.take(b.rows), predictor))
 
-    def informations(block: Block) -> tuple[Array, ...]:
+    def informations(block: Block) -> tuple[Any, ...]:
         belief, terms, information, _, leverage = examine(block)
-        plain = column_information(block, belief, terms, information, parameters)
+        plain = column_sums(block, belief, terms, information, parameters.model)
         weighted = (block.weights[:, None] * information)[:, :, None] * block.cell_design
         coupling = belief.regressors.T @ weighted.swapaxes(0, 1)
         shared = shared_information(block, terms, information, predictor)[0]
@@ -99,12 +104,13 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         # other columns' errors misplace the row about as much again.
         free = (1 - leverage) ** 2
         # Nor does the unknown part of a row's position say anything about loadings.
-        known = belief._replace(row_moments=packed_outer(belief.regressors))
+        known = belief._replace(moments=RowMoments(block.terms, belief.regressors[:, d:]))
         left = terms._replace(information=terms.information * free)
-        reduced = column_information(block, known, left, information * free, parameters)
+        reduced = column_sums(block, known, left, information * free, parameters.model)
         return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)
+    plain, reduced = (column_information(table, sums, parameters) for sums in (plain, reduced))
     own = ridged_inverse(reduced + prior)
     pooled = common_loadings(own, prior, parameters)
     own_roots = np.linalg.cholesky(ridged(own))

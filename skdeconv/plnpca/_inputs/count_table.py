@@ -16,12 +16,14 @@ from ..._core.frames import to_dense
 from ..._core.types import Array
 from .._model.block import Block
 from .._model.linalg import weighted_grams
+from .._model.moments import Terms
 
 T = TypeVar("T")
 
 _BLOCK_CELLS = 2**16
 _LARGE_BLOCK_CELLS = 2**17  # for a large table: with fewer calls, threads wait less for the GIL
-_MIN_BLOCK_ROWS = 128  # fewer would leave the matrix products of a wide table memory-bound
+# Each block hands back sums for every column and pair of terms, which fewer rows would not repay.
+_MIN_BLOCK_ROWS, _ROWS_PER_TERM = 48, 16
 _MAX_BLOCK_ROWS = 2048
 _MAX_CACHED_CELLS = 2**21  # a larger table is never copied: its blocks are rebuilt on each pass
 
@@ -39,6 +41,7 @@ class CountTable:
     cell_design: Array  # (n, p, e)
     weights: Array  # (n,)
     missing_value: float = np.nan
+    raw_terms: Terms | None = None  # what the design was made from, if that has rare indicators
     count_rows: Array | None = None  # the n rows of ``counts`` in use, if not all
     # For new rows, each column's largest rate in training. A row that exceeds them gets headroom.
     top_rates: Array | None = None
@@ -59,6 +62,7 @@ class CountTable:
             ],
             offsets=self.offsets[rows],
             design=self.design[rows],
+            raw_terms=self.raw_terms and self.raw_terms[rows],
             cell_design=self.cell_design[rows],
             weights=self.weights[rows],
         )
@@ -99,7 +103,7 @@ class CountTable:
         if self.top_rates is not None:
             excess = counts.sum(axis=1) / np.maximum(effort @ self.top_rates, np.finfo(float).tiny)
             headroom = np.log(np.maximum(excess, 1))
-        of_rows = self.design[rows], self.cell_design[rows], self.weights[rows]
+        of_rows = self.design[rows], self.terms[rows], self.cell_design[rows], self.weights[rows]
         return Block(rows, counts, effort, gaps, exposure, *of_rows, attendance, headroom)
 
     def memoised(self, work: Callable[[Block], T]) -> Callable[[Block], T]:
@@ -138,6 +142,10 @@ class CountTable:
         return reduce(_add, self.map(work))
 
     @cached_property
+    def terms(self) -> Terms:
+        return self.raw_terms or Terms.plain(self.design)
+
+    @cached_property
     def observed_weight(self) -> Array:
         """The weight of the informative cells in each column."""
         return self.total(lambda block: block.weights @ (block.effort > 0))
@@ -169,7 +177,8 @@ class CountTable:
     def _slices(self) -> list[slice]:
         n, p = self.shape
         cells = _BLOCK_CELLS if n * p <= _MAX_CACHED_CELLS else _LARGE_BLOCK_CELLS
-        size = min(max(cells // p, _MIN_BLOCK_ROWS), self.block_rows)
+        least = _MIN_BLOCK_ROWS + _ROWS_PER_TERM * self.design.shape[1]
+        size = min(max(cells // p, least), self.block_rows)
         return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
     @cached_property

@@ -10,9 +10,11 @@ from ..._core.frames import TableReader
 from ..._core.labels import fold, is_blank, match_labels, tidy
 from ..._core.times import spells_number
 from ..._core.types import Array
+from .._model.moments import Terms
 
 MAX_TERMS = 300
 _MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
+_RARE_LEVEL = 0.1  # a share of the rows; a commoner level is quicker as a dense term
 _CONSTANT = 1e-12  # a spread this small beside the mean is rounding error
 _COLLINEAR = 1e-10  # an eigenvalue of the correlation matrix this small is too
 
@@ -93,6 +95,7 @@ class Design:
     mean: Array  # (n_terms,)
     reach: Array  # (n_terms,): the furthest from the mean that fit saw
     basis: Array  # (n_terms, rank)
+    is_rare: Array  # (n_terms,): whether a term is 0 in most rows, as a level of many is
 
     @classmethod
     def learn(
@@ -112,9 +115,12 @@ class Design:
                 "covariate: the latent factors already give each row its level."
             )
         if not n_terms:
-            return cls(covariates, width, np.empty(0), np.empty(0), np.empty((0, 0)))
+            return cls(
+                covariates, width, np.empty(0), np.empty(0), np.empty((0, 0)), np.empty(0, bool)
+            )
         terms = _encode(reader, covariates, width).reshape(-1, n_terms)
         shares = np.repeat(weights / weights.sum() / width, width)
+        is_rare = (terms != 0).mean(axis=0) < _RARE_LEVEL
         mean = centre * (shares @ terms)
         terms -= mean
         spread = np.sqrt(shares @ terms**2)
@@ -124,7 +130,7 @@ class Design:
         variances, axes = np.linalg.eigh(terms.T @ (shares[:, None] * terms))
         kept = np.flatnonzero(variances > _COLLINEAR)[::-1]
         basis = scale[:, None] * axes[:, kept] / np.sqrt(variances[kept])
-        return cls(covariates, width, mean, reach, basis)
+        return cls(covariates, width, mean, reach, basis, is_rare)
 
     @property
     def term_names(self) -> Array:
@@ -132,6 +138,20 @@ class Design:
 
     def read(self, reader: TableReader) -> Array:
         """The design of a table, (n, width, rank)."""
+        return self._centred_terms(reader) @ self.basis
+
+    def read_rows(self, reader: TableReader, intercept: bool) -> tuple[Array, Terms | None]:
+        """The (n, d) design of the rows, and its raw terms if some of those are rare."""
+        centred, ones = self._centred_terms(reader)[:, 0], np.ones((reader.shape[0], 1))
+        design, rare = np.hstack([ones[:, : int(intercept)], centred @ self.basis]), self.is_rare
+        if not rare.any():
+            return design, None
+        basis = np.hstack([np.zeros((len(self.basis), int(intercept))), self.basis])
+        constant = np.eye(1, basis.shape[1]) * intercept - self.mean[rare] @ basis[rare]
+        terms = centred[:, rare] + self.mean[rare], np.hstack([ones, centred[:, ~rare]])
+        return design, Terms(*terms, np.vstack([basis[rare], constant, basis[~rare]]))
+
+    def _centred_terms(self, reader: TableReader) -> Array:
         terms = _encode(reader, self.covariates, self.width) - self.mean
         for row, _, term in np.argwhere(np.abs(terms) > _MAX_EXTRAPOLATION * self.reach)[:1]:
             raise ValueError(
@@ -139,7 +159,7 @@ class Design:
                 f"{_MAX_EXTRAPOLATION} times as far from its mean as any value in fit. Check its "
                 "units."
             )
-        return terms @ self.basis
+        return terms
 
 
 def _encode(reader: TableReader, covariates: list[Covariate], width: int) -> Array:

@@ -104,13 +104,9 @@ class Layout:
         if sparse.issparse(counts) and self.missing_value == 0:
             raise ValueError("missing_values=0 needs a dense table: a sparse one has no zeros.")
         counts = counts.tocsr() if sparse.issparse(counts) else counts
-        design = np.hstack(
-            [np.ones((len(offsets), int(self.intercept))), self.row_design.read(reader)[:, 0]]
-        )
-        cell_design = self.cell_design.read(reader)
-        table = CountTable(
-            counts, offsets, design, cell_design, weights, self.missing_value, n_threads=n_threads
-        )
+        design, terms = self.row_design.read_rows(reader, self.intercept)
+        arrays = counts, offsets, design, self.cell_design.read(reader), weights
+        table = CountTable(*arrays, self.missing_value, terms, n_threads=n_threads)
         check_cells(
             table,
             lambda row, j: reader.entry_name(row, self.counts[j]),

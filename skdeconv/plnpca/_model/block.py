@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..._core.types import Array
+from .moments import Terms
 
 
 class Block(NamedTuple):
@@ -14,6 +15,7 @@ class Block(NamedTuple):
     gaps: Array  # (b, p) booleans
     exposure: Array  # (b, p) or (b, 1): exp(offset), in the gaps too
     design: Array  # (b, d)
+    terms: Terms  # the same, in the form that is quickest to multiply
     cell_design: Array  # (b, p, e)
     weights: Array  # (b,)
     attendance: Array  # (b,): the share of each row's cells that were observed with some effort

@@ -111,9 +111,9 @@ def unpack(packed: Array) -> Array:
 
 
 @cache
-def multiplicity(size: int) -> Array:
+def multiplicity(n_pairs: int) -> Array:
     """How often each packed entry occurs in the full matrix."""
-    return np.where(np.equal(*_pairs(size)), 1.0, 2.0)
+    return np.bincount(_positions(n_pairs).ravel()).astype(float)
 
 
 @cache

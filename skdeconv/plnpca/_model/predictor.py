@@ -5,6 +5,7 @@ row i's covariates and then its factors. ``Rows`` holds the factors' (n, q) mean
 precisions. Without a prior on the columns, only a precision's diagonal shapes the posterior.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from .linalg import (
     row_dots,
     unpack,
 )
+from .moments import RowMoments, Terms
 from .parameters import Parameters
 from .rows import Bearing, Rows, within_reach
 
@@ -31,7 +33,7 @@ class Belief(NamedTuple):
     """What the rows' posteriors say about the predictors of one block."""
 
     regressors: Array  # (b, k): the mean of t
-    row_moments: Array  # E[t tᵀ], packed
+    moments: RowMoments  # E[t tᵀ]
     covariance: Array  # (b, q, q): of the factors
     product: Array  # (b, p): the mean of t · theta
     mean: Array  # (b, p): of the whole predictor
@@ -44,14 +46,32 @@ class Belief(NamedTuple):
         return self.variance
 
 
+class _ColumnMoments(NamedTuple):
+    """``E[theta thetaᵀ]`` of each column, laid out for ``RowMoments``."""
+
+    packed: Array
+    doubled: Array  # the same, with each entry off the diagonal counted twice
+
+
 class Predictor:
     """Column parameters, arranged so that a block needs a few matrix products."""
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters, theta = parameters, parameters.theta
-        self.factor_pairs = slice(-parameters.q * (parameters.q + 1) // 2, None)
-        self._column_moments = packed_outer(theta) + pack(parameters.theta_covariance)
-        self._variance_map = self._column_moments * multiplicity(theta.shape[1])
+        self.parameters = parameters
+        self._for_terms: _ColumnMoments | None = None
+
+    def _columns(self, terms: Terms) -> _ColumnMoments:
+        """Made at the first block, as all the blocks of a table have the same terms."""
+        if self._for_terms is None:
+            theta, covariance = self.parameters.theta, self.parameters.theta_covariance
+            packed = terms.from_design(covariance + theta[:, :, None] * theta[:, None])
+            self._for_terms = _ColumnMoments(packed, packed * multiplicity(packed.shape[1]))
+        return self._for_terms
+
+    @cached_property
+    def _loading_moments(self) -> Array:
+        d, covariance = self.parameters.d, self.parameters.theta_covariance
+        return packed_outer(self.parameters.loadings) + pack(covariance[:, d:, d:])
 
     def empty_rows(self, n: int) -> Rows:
         q = self.parameters.q
@@ -72,17 +92,16 @@ class Predictor:
         parameters = self.parameters
         covariance, log_det = factor_covariance(rows.precision, parameters.model.bayesian, root)
         regressors = np.concatenate([block.design, rows.mean], axis=1)
-        row_moments = packed_outer(regressors)
-        row_moments[:, self.factor_pairs] += pack(covariance)
+        moments = RowMoments(block.terms, rows.mean, covariance)
         product = regressors @ parameters.theta.T
         mean = with_cell_covariates(product, block, parameters)
-        variance = row_moments @ self._variance_map.T
+        variance = moments.dot(self._columns(block.terms).doubled)
         variance -= np.square(product)
 
         centred = rows.mean - self.prior_factors(block)
         spread = diagonals(covariance).sum(axis=1) - log_det - parameters.q
         divergence = (row_dots(centred, centred) + spread) / 2
-        return Belief(regressors, row_moments, covariance, product, mean, variance, divergence)
+        return Belief(regressors, moments, covariance, product, mean, variance, divergence)
 
     def regress(self, block: Block, precision: Array, scores: Array) -> tuple[Rows, Array]:
         """The posterior if each cell were a Gaussian with this precision and score at the prior."""
@@ -92,12 +111,12 @@ class Predictor:
         return Rows(self.prior_factors(block) + move, on_factors), root
 
     def bearing(self, block: Block, rows: Rows, belief: Belief, terms: CellTerms) -> Bearing:
-        d, loadings = self.parameters.d, self.parameters.loadings
-        hessians = unpack(terms.curvature @ self._column_moments)[:, d:]
+        loadings, columns = self.parameters.loadings, self._columns(block.terms)
+        hessians, pulls = belief.moments.weigh(terms.curvature, columns.packed)
         # The curvature's terms are the pull of the columns' uncertainty at the factors' means.
         gradient = (terms.slope + terms.curvature * belief.product) @ loadings
-        gradient += self.prior_factors(block) - rows.mean - apply(hessians, belief.regressors)
-        return Bearing(gradient, hessians[:, :, d:] + np.eye(self.parameters.q))
+        gradient += self.prior_factors(block) - rows.mean - pulls
+        return Bearing(gradient, hessians + np.eye(self.parameters.q))
 
     def step(self, rows: Rows, bearing: Bearing, length: Array) -> tuple[Rows, Array, Array]:
         """Go a share ``length`` of a natural-gradient step. Also return the gain it promises."""
@@ -108,12 +127,14 @@ class Predictor:
 
     def row_precision(self, curvature: Array) -> Array:
         """The precision that the cells' curvatures ask of each row's factors, (b, q, q)."""
-        precision = unpack(curvature @ self._column_moments[:, self.factor_pairs])
+        precision = unpack(curvature @ self._loading_moments)
         return precision + np.eye(self.parameters.q)
 
     def factor_variance(self, covariance: Array) -> Array:
         """The variance, (b, p), that factors with these (b, q, q) covariances give their cells."""
-        return pack(covariance) @ self._variance_map[:, self.factor_pairs].T
+        return (
+            pack(covariance) * multiplicity(self._loading_moments.shape[1])
+        ) @ self._loading_moments.T
 
 
 def step_precision(old: Array, target: Array, length: Array) -> tuple[Array, Array]:

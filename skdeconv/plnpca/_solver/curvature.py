@@ -22,7 +22,7 @@ from .._model.linalg import (
     unpack,
     weighted_grams,
 )
-from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, CountModel, Parameters, Parts
 from .._model.predictor import Belief, Predictor, factor_covariance, step_precision
 from .._model.priors import CEILING_SD, column_precision, log_prior, shared_precision, unmoved_terms
 from .._model.rows import Rows, within_reach
@@ -68,7 +68,7 @@ def measure_curvature(
     doubt /= doubt.mean() or 1
     aliases = table.cell_aliases
 
-    def measure(block: Block) -> tuple[Array | int, ...]:
+    def measure(block: Block) -> tuple[Array | Parts | int, ...]:
         old, at, weights = rows.take(block.rows), block.rows, block.weights[:, None]
         value, belief, terms = row_elbos(block, predictor, old)
         bearing = predictor.bearing(block, old, belief, terms)
@@ -92,23 +92,25 @@ def measure_curvature(
         shared, response[at] = shared_information(net, terms, information, predictor)
         return (
             block.weights @ value,
-            terms.curvature.T @ (weights * belief.row_moments) if model.bayesian else 0,
+            belief.moments.total(terms.curvature, block.weights) if model.bayesian else 0,
             terms.curvature.T @ (weights * covariance),
-            _ceiling_information(block, terms) if model.fits_ceiling else 0,
-            column_information(block, belief, terms, information, parameters),
+            column_sums(block, belief, terms, information, model),
             shared,
         )
 
-    value, hessians, resistance, on_ceilings, columns, shared = table.total(measure)
+    value, hessians, resistance, sums, shared = table.total(measure)
+    columns = column_information(table, sums, parameters)
     value += log_prior(parameters)[0] + unmoved_terms(parameters)
     if model.fits_ceiling:
-        variance = 1 / (on_ceilings + CEILING_SD**-2)
+        variance = 1 / (sums["ceiling"] + CEILING_SD**-2)
         parameters = replace(parameters, ceiling_variance=variance)
     if model.bayesian and np.isfinite(value):
-        parameters = _update_covariances(parameters, unpack(hessians), DAMPING * trust)
+        parameters = _update_covariances(
+            parameters, table.terms.to_design(hessians), DAMPING * trust
+        )
     if model.fits_ceiling:
         ceiling = parameters.slots(COLUMN_PARTS)["log_ceiling"].start
-        columns[:, ceiling, ceiling] += _CHARGE_CURVATURE * variance * on_ceilings
+        columns[:, ceiling, ceiling] += _CHARGE_CURVATURE * variance * sums["ceiling"]
     resistance = unpack(resistance)
     shared = shared + np.diag(shared_precision(parameters))
     return Curvature(
@@ -135,29 +137,37 @@ def predictor_information(
     return np.maximum(information, at_least)
 
 
-def _ceiling_information(block: Block, terms: CellTerms) -> Array:
-    return block.weights @ (terms.information * np.square(1 - terms.elasticity))
-
-
-def column_information(
-    block: Block, belief: Belief, terms: CellTerms, information: Array, parameters: Parameters
-) -> Array:
-    """Each column's information on its ``COLUMN_PARTS``, given the cells' on their predictors."""
-    model, weights, slots = parameters.model, block.weights[:, None], parameters.slots(COLUMN_PARTS)
-    theta, dispersion, ceiling, presence = slots.values()
-    result = np.zeros((len(parameters.theta), presence.stop, presence.stop))
-    result[:, theta, theta] = unpack(information.T @ (weights * belief.row_moments))
+def column_sums(
+    block: Block, belief: Belief, terms: CellTerms, information: Array, model: CountModel
+) -> Parts:
+    """A block's share of ``column_information``, given the cells' on their predictors."""
+    weights = block.weights
+    sums = {"theta": belief.moments.total(information, weights)}
     if model.dispersion:
-        on_dispersion = block.weights @ dispersion_information(terms)
-        result[:, dispersion, dispersion] = on_dispersion[:, None, None]
+        sums["dispersion"] = weights @ dispersion_information(terms)
     if model.fits_ceiling:
         on_ceiling = terms.information * np.square(1 - terms.elasticity)
-        cross = np.sqrt(information * on_ceiling).T @ (weights * belief.regressors)
-        result[:, theta, ceiling], result[:, ceiling, theta] = cross[:, :, None], cross[:, None]
-        result[:, ceiling, ceiling] = (block.weights @ on_ceiling)[:, None, None]
+        sums["ceiling"] = weights @ on_ceiling
+        sums["cross"] = np.sqrt(information * on_ceiling).T @ (weights[:, None] * belief.regressors)
     if model.zero_inflation:
-        on_presence = weights * np.square(terms.presence_score)
-        result[:, presence, presence] = weighted_grams(on_presence.T, block.design)
+        on_presence = weights[:, None] * np.square(terms.presence_score)
+        sums["presence"] = weighted_grams(on_presence.T, block.design)
+    return sums
+
+
+def column_information(table: CountTable, sums: Parts, parameters: Parameters) -> Array:
+    """Each column's information on its ``COLUMN_PARTS``, from the total of ``column_sums``."""
+    model = parameters.model
+    theta, dispersion, ceiling, presence = parameters.slots(COLUMN_PARTS).values()
+    result = np.zeros((len(parameters.theta), presence.stop, presence.stop))
+    result[:, theta, theta] = table.terms.to_design(sums["theta"])
+    if model.dispersion:
+        result[:, dispersion.start, dispersion.start] = sums["dispersion"]
+    if model.fits_ceiling:
+        result[:, theta, ceiling.start] = result[:, ceiling.start, theta] = sums["cross"]
+        result[:, ceiling.start, ceiling.start] = sums["ceiling"]
+    if model.zero_inflation:
+        result[:, presence, presence] = sums["presence"]
     return result
 
 

@@ -1,5 +1,6 @@
 """The data of one problem, served in cache-sized blocks of rows."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -26,6 +27,7 @@ _LARGE_BLOCK_CELLS = 2**17  # for a large table: with fewer calls, threads wait 
 _MIN_BLOCK_ROWS, _ROWS_PER_TERM = 48, 16
 _MAX_BLOCK_ROWS = 2048
 _MAX_CACHED_CELLS = 2**21  # a larger table is never copied: its blocks are rebuilt on each pass
+_MAX_LEAN_CELLS = 2**25
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,12 @@ class CountTable:
         of_rows = self.design[rows], self.terms[rows], self.cell_design[rows], self.weights[rows]
         return Block(rows, counts, effort, gaps, exposure, *of_rows, attendance, headroom)
 
-    def memoised(self, work: Callable[[Block], T]) -> Callable[[Block], T]:
-        """Keep what ``work`` returns for each block, if the table is small enough to afford it."""
-        if not self._cached:
+    def memoised(self, work: Callable[[Block], T], lean: bool = False) -> Callable[[Block], T]:
+        """Keep what ``work`` returns for each block, if the table is small enough to afford it.
+
+        A ``lean`` result takes a few bytes a cell, which a far larger table can afford.
+        """
+        if math.prod(self.shape) > (_MAX_LEAN_CELLS if lean else _MAX_CACHED_CELLS):
             return work
         results = dict(self.map(lambda block: (block.rows.start, work(block))))
         return lambda block: results[block.rows.start]

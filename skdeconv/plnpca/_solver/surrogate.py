@@ -33,11 +33,12 @@ class Surrogate:
         origin = curvature.parameters
         self._predictor = Predictor(origin)
         self._column_doubt = origin.theta_covariance[:, origin.d :, origin.d :].mean(axis=0)
-        self._variance = table.memoised(self._freeze)
+        self._variance = table.memoised(self._freeze, lean=True)
 
     def _freeze(self, block: Block) -> Array:
         rows = self._curvature.rows.take(block.rows)
-        return self._predictor.believe(block, rows, self._curvature.row_roots[block.rows]).variance
+        belief = self._predictor.believe(block, rows, self._curvature.row_roots[block.rows])
+        return belief.variance.astype(np.float32)
 
     def __call__(self, parameters: Parameters, means: Array) -> Evaluation:
         start, d, row_gradient = self._curvature, parameters.d, np.empty_like(means)
@@ -46,7 +47,8 @@ class Surrogate:
             at, weights = block.rows, block.weights
             regressors = np.concatenate([block.design, means[at]], axis=1)
             mean = with_cell_covariates(regressors @ parameters.theta.T, block, parameters)
-            terms = cell_terms(block, mean, self._variance(block), parameters, first_order=True)
+            variance = self._variance(block).astype(float)
+            terms = cell_terms(block, mean, variance, parameters, first_order=True)
             value, slope = terms.value.sum(axis=1), terms.slope
             gradient = family_gradient(block, terms, parameters)
             gradient["theta"] = slope.T @ (weights[:, None] * regressors)

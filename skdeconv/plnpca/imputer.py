@@ -56,7 +56,7 @@ from ._solver.row_posteriors import factor_means, solve_rows
 from ._streaming import by_chunks, sample_rows
 from .rank import rank_curve
 
-_TOL, _EXACT_TOL = 5e-4, 1e-6
+_TOL, _EXACT_TOL = 1e-3, 1e-6
 _ENOUGH_ROWS = 10_000  # of a taller table, to know its errors within a percent or two
 
 
@@ -119,7 +119,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     tol : float or "auto", default="auto"
         The fit stops when a round of the solver raises the evidence lower bound (ELBO) by less
         than this for each observed cell. The fills then move by about ``sqrt(2 * tol)`` standard
-        deviations of a count. ``"auto"`` is 5e-4, or 1e-6 for the exact model of ``alpha=0``.
+        deviations of a count. ``"auto"`` is 1e-3, or 1e-6 for the exact model of ``alpha=0``.
     max_iter : int, default=300
         The most rounds of the solver.
     random_state : int, RandomState or None, default=None

@@ -28,7 +28,7 @@ from .._model.priors import CEILING_SD, column_precision, log_prior, shared_prec
 from .._model.rows import Rows, within_reach
 
 DAMPING = 0.8  # full steps of the variances overshoot where they are large, and can cycle
-_COVARIANCE_SWEEPS = 3  # between the columns' variances and their prior, which follow each other
+_COVARIANCE_SWEEPS = 2  # between the columns' variances and their prior, which follow each other
 _MAX_GROWTH = 6  # of a column's variances in one round
 _LONGEST_STEP = 2  # NLopt may go about this many Newton steps along a row's direction
 # The charge for an uncertain ceiling grows as the ceiling's information, and so has a curvature.

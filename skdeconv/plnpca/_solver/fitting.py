@@ -16,7 +16,7 @@ from .start import adapt_to_table, add_factors, initial_parameters
 
 _START_RANKS = 15, 30, 60  # the next, if the data use every factor of one
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
-_ROW_STEPS_AT_START = 2
+_ROW_STEPS_AT_START = 1
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number
 
 
@@ -51,7 +51,7 @@ def fit_rank(
         """Whether even the weakest factor moves the fills, so that further ones might."""
         if fit.parameters.q < start or len(fit.elbo_path) <= SETTLING_ROUNDS:
             return False
-        return appraise_factors(pilot, fit.parameters, fit.rows)[2][0] > stopping.ftol_abs / 2
+        return appraise_factors(pilot, fit.parameters, fit.rows)[2][0] > stopping.ftol_abs / 10
 
     pilot, _ = table.sample(_PILOT_ROWS)
     if q == "auto":

@@ -45,8 +45,8 @@ def appraise_factors(
     """
     d, p, n = parameters.d, len(parameters.theta), table.weights.sum()
     explained, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean))
-    left = table.weights @ np.square(inverse_root(rows.precision) @ axes).sum(axis=1)
-    signal = np.maximum(explained, 0) / left
+    roots = inverse_root(rows.precision / table.weights[:, None, None]).reshape(-1, len(axes))
+    signal = np.maximum(explained, 0) / diagonals(axes.T @ (roots.T @ roots) @ axes)
     prior = diagonals(axes.T @ theta_summary(parameters)[1][d:, d:] @ axes) / p
     loadings = parameters.theta_covariance[:, d:, d:].reshape(p, -1)
     posterior = loadings @ (axes[:, None] * axes).reshape(-1, len(axes))

@@ -75,7 +75,7 @@ class RowMoments:
         return sums
 
     def weigh(self, cells: Array, columns: Array) -> tuple[Array, Array]:
-        """For each row, ``H = Σ_j cells_j columns_j``: its factors' block, and their part of H t."""
+        """For each row, ``H = Σ_j cells_j columns_j``: the factors' part of H and of H t."""
         q, n_rare = self._q, self._rare.shape[1]
         hessians = unpack(cells @ columns[:, self._dense_pairs])[:, -q:]
         pulls = (hessians @ self._values[:, n_rare:, None])[:, :, 0]

@@ -86,3 +86,16 @@ def test_a_search_runs_unchanged_on_dask():
             assert_array_equal(run(), expected)
         tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
     assert any("_fit_and_score" in task for task in tasks)
+
+
+def test_auto_grows_past_its_first_rank():
+    X = make_counts(400, 80, q=20, dispersion=50, latent_scale=1.5, mean_count=50, random_state=0)
+    assert PLNPCAImputer().fit(X.data).q_ == 20
+
+
+def test_a_table_of_mostly_zeros_settles_in_a_few_rounds_where_a_long_fit_does():
+    data = make_counts(500, 100, q=3, mean_count=0.1, random_state=0)
+    quick, long = (PLNPCAImputer(tol=tol).fit(data.data) for tol in ("auto", 1e-5))
+    assert quick.n_iter_ <= 6
+    errors = [np.abs(m.expected_counts(data.data) - data.expected).mean() for m in (quick, long)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.05)

@@ -56,7 +56,6 @@ from ._solver.row_posteriors import factor_means, solve_rows
 from ._streaming import by_chunks, sample_rows
 from .rank import rank_curve
 
-_TOL, _EXACT_TOL = 1e-3, 1e-6
 _ENOUGH_ROWS = 10_000  # of a taller table, to know its errors within a percent or two
 
 
@@ -119,7 +118,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     tol : float or "auto", default="auto"
         The fit stops when a round of the solver raises the evidence lower bound (ELBO) by less
         than this for each observed cell. The fills then move by about ``sqrt(2 * tol)`` standard
-        deviations of a count. ``"auto"`` is 1e-3, or 1e-6 for the exact model of ``alpha=0``.
+        deviations of a count. ``"auto"`` is 1e-3 or, with ``alpha=0``, stops where
+        :func:`miss_plnpca` does.
     max_iter : int, default=300
         The most rounds of the solver.
     random_state : int, RandomState or None, default=None
@@ -626,8 +626,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _solve(self, table: CountTable) -> Fit:
         model = self._model(table)
-        default = _TOL if model.bayesian else _EXACT_TOL
-        stopping = stopping_rule(table, default if self.tol == "auto" else self.tol, self.max_iter)
+        stopping = stopping_rule(table, model, self.tol, self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
             return fit_rank(table, model, self.q, stopping, bar.update)
 

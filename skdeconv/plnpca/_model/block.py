@@ -23,4 +23,5 @@ class Block(NamedTuple):
 
     def take(self, positions: Array) -> "Block":
         """Keep the rows at the given positions, which ``rows`` then holds."""
-        return Block(positions, *(field[positions] for field in self[1:]))
+        fields: tuple[Any, ...] = self[1:]
+        return Block(positions, *(field[positions] for field in fields))

@@ -14,21 +14,28 @@ from .rounds import SETTLING_ROUNDS, Fit, StoppingRule, maximize
 from .row_posteriors import guess_rows, solve_rows
 from .start import adapt_to_table, add_factors, initial_parameters
 
+_TOL = 1e-3
 _START_RANKS = 15, 30, 60  # the next, if the data use every factor of one
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
 _ROW_STEPS_AT_START = 1
+# A factor that is worth under this share of the tolerance promises no better ones after it.
+_MATERIAL_WORTH = 0.1
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number
 
 
-def stopping_rule(table: CountTable, tol: float, max_rounds: int) -> StoppingRule:
+def stopping_rule(
+    table: CountTable, model: CountModel, tol: float | Literal["auto"], max_rounds: int
+) -> StoppingRule:
     """Stop when a round gains less than ``tol`` for each observed cell.
 
     Near the optimum a cell gains half the square of its expected count's move, in standard
     deviations of the count. So this says that the fills have settled, on dense and sparse tables
     alike, which a share of the ELBO does not.
     """
-    n_cells = table.observed_weight.sum()
-    return StoppingRule(ftol_rel=0, ftol_abs=tol * n_cells, max_rounds=max_rounds)
+    if tol == "auto" and not model.bayesian:
+        return StoppingRule(max_rounds=max_rounds)  # that of miss_plnpca, to agree with it
+    gain = (_TOL if tol == "auto" else tol) * table.observed_weight.sum()
+    return StoppingRule(ftol_rel=0, ftol_abs=gain, max_rounds=max_rounds)
 
 
 def fit_rank(
@@ -51,7 +58,8 @@ def fit_rank(
         """Whether even the weakest factor moves the fills, so that further ones might."""
         if fit.parameters.q < start or len(fit.elbo_path) <= SETTLING_ROUNDS:
             return False
-        return appraise_factors(pilot, fit.parameters, fit.rows)[2][0] > stopping.ftol_abs / 10
+        worths = appraise_factors(pilot, fit.parameters, fit.rows)[2]
+        return worths[0] > _MATERIAL_WORTH * stopping.ftol_abs
 
     pilot, _ = table.sample(_PILOT_ROWS)
     if q == "auto":

@@ -1,13 +1,12 @@
-"""Time the deconvolver beside its peers, and measure its memory on a cell atlas.
+"""Time the deconvolver beside its peers.
 
-    python bulk_speed.py [FOLDER ...] [--only exact predict methods containers jobs atlas]
+    python bulk_speed.py [FOLDER ...] [--only exact predict methods containers jobs]
 
-Only the predict part uses the sets in the folders. Run it on an idle machine. The atlas part needs
-4 GB of memory. docs/bulk-speed.md has the results.
+Only the predict part uses the sets in the folders. Run it on an idle machine.
+docs/bulk-speed.md has the results.
 """
 
 import time
-import tracemalloc
 from copy import deepcopy
 
 import anndata
@@ -153,31 +152,5 @@ def jobs(sets):
     return pd.DataFrame(rows.values(), rows, ["one", "two"]).eval("ratio = one / two")
 
 
-def simulate_atlas(n_cells=200_000, n_genes=20_000, n_types=10, spacing=20):
-    """Sparse counts with one gene in every ``spacing`` filled, made without a larger array."""
-    random = np.random.default_rng(0)
-    types = random.integers(n_types, size=n_cells)
-    rates = random.lognormal(0, 1, (n_types, n_genes))
-    starts = np.arange(0, n_genes, spacing, dtype=np.int32)
-    genes = random.integers(spacing, size=(n_cells, len(starts)), dtype=np.int32)
-    genes += starts
-    counts = np.empty(genes.shape, np.float32)
-    for rows in np.array_split(np.arange(n_cells), 100):
-        counts[rows] = 1 + random.poisson(rates[types[rows, None], genes[rows]])
-    pointers = np.arange(0, genes.size + 1, len(starts), dtype=np.int32)
-    return csr_array((counts.ravel(), genes.ravel(), pointers), (n_cells, n_genes)), types
-
-
-def atlas(sets):
-    """The default fit on a sparse matrix of 200,000 × 20,000, 5% filled."""
-    cells, types = simulate_atlas()
-    size = cells.data.nbytes + cells.indices.nbytes + cells.indptr.nbytes
-    tracemalloc.start()
-    taken = seconds(ConvolutionDeconvolver().fit, cells, types, n_calls=2)
-    extra = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return pd.Series({"GB": size / 1e9, "seconds": taken, "peak over the matrix": 1 + extra / size})
-
-
 if __name__ == "__main__":
-    run(__doc__, [exact, predict, methods, containers, jobs, atlas])
+    run(__doc__, [exact, predict, methods, containers, jobs])

@@ -1,10 +1,12 @@
 """How the few compiled kernels are made."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import is_jitted
 
 from .kernel_cache import KernelCache
 
@@ -14,12 +16,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "no_cfunc_wrapper": True,
-    # Inlined, a kernel rounds alike whether it was just compiled or read from the cache.
-    "forceinline": True,
+    "_nrt": False,  # without Numba's memory manager, which a leaf does not need
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
 }
-_INLINED_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+# Inlined, a function rounds alike whether its kernel was just compiled or read from the cache.
+_INLINED_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -31,9 +33,23 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # Numba found no folder to write to, not even the user's cache
         compiled._cache = KernelCache(function)
+    if is_jitted(compiled):  # unless NUMBA_DISABLE_JIT is set
+        compiled.compile = _without_collector()(compiled.compile)
     return compiled
 
 
 def inlined(function: Function) -> Function:
     """Compile a scalar function into the kernels that call it, so that their loops vectorise."""
     return numba.njit(**_INLINED_OPTIONS)(function)
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Numba's many small objects set off full collections, a fifth of the time that it takes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

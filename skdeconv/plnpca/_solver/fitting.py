@@ -17,7 +17,7 @@ from .start import adapt_to_table, add_factors, initial_parameters
 _TOL = 1e-3
 _START_RANKS = 15, 30, 60  # the next, if the data use every factor of one
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
-_ROW_STEPS_AT_START = 1
+_ROW_STEPS_AT_START = 2
 # A factor that is worth under this share of the tolerance promises no better ones after it.
 _MATERIAL_WORTH = 0.1
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number

@@ -28,27 +28,26 @@ def inverse_root(matrices: Array) -> Array:
 def _inverse_root(matrices: Array, root: Array, border: Array, row: Array, roots: Array) -> None:
     n, k = matrices.shape[0], matrices.shape[1]
     for first in range(0, n, _LANES):
-        lanes = min(_LANES, n - first)
+        lanes, start = range(np.uint64(min(_LANES, n - first))), np.uint64(first)
         for j in range(k):  # border the root of the leading j × j block with one more row
-            for a in range(j + 1):
-                for m in range(lanes):
-                    row[a, m], border[a, m] = matrices[first + m, j, a], 0.0
+            for m in lanes:
+                for a in range(j + 1):
+                    row[a, m], border[a, m] = matrices[start + m, j, a], 0.0
             for a in range(j):
                 for b in range(a + 1):
-                    for m in range(lanes):
+                    for m in lanes:
                         border[a, m] += root[a, b, m] * row[b, m]
             for a in range(j):
-                for m in range(lanes):
-                    row[j, m] -= border[a, m] ** 2
+                for m in lanes:
+                    row[j, m] -= border[a, m] * border[a, m]
                     row[a, m] = 0.0
                 for b in range(a + 1):
-                    for m in range(lanes):
+                    for m in lanes:
                         row[b, m] -= border[a, m] * root[a, b, m]
-            for m in range(lanes):
-                border[j, m], row[j, m] = 1 / np.sqrt(row[j, m]), 1.0
-            for a in range(j + 1):
-                for m in range(lanes):
-                    root[j, a, m] = roots[first + m, j, a] = row[a, m] * border[j, m]
+            for m in lanes:
+                scale, row[j, m] = 1 / np.sqrt(row[j, m]), 1.0
+                for a in range(j + 1):
+                    root[j, a, m] = roots[start + m, j, a] = row[a, m] * scale
 
 
 def ridged(matrices: Array) -> Array:

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_survey
-from skdeconv.plotting._trend import SeasonDisplay, TrendDisplay
+from skdeconv.plotting import SeasonDisplay, TrendDisplay
 from skdeconv.trends import SurveyModel, TimeTotals
 
 TIMES = np.array([2000, 2001, 2004, 2005])

@@ -168,8 +168,8 @@ def test_other_faults_are_named(records, clean):
         fit(records.assign(count=np.nan))
     with pytest.raises(TypeError, match="pandas or polars DataFrame"):
         fit(records.to_numpy())
-    with pytest.warns(UserWarning, match="2014, of row .*, and 2101, of row 3"):
-        fit(records.assign(year=records.year.mask(records.index == 3, 2101)))
+    with pytest.warns(UserWarning, match="2014, of row .*, and 2041, of row 3"):
+        fit(records.assign(year=records.year.mask(records.index == 3, 2041)))
     with pytest.raises(ValueError, match=r"'method' differs between row 0 and row 1.*describe"):
         clean.totals_by("method")
     for unseen in {"year": 2030}, {"month": 6}, {"method": "drone"}:

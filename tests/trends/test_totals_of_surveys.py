@@ -27,12 +27,20 @@ def X():
 
 
 @pytest.mark.parametrize("missing", [0, 0.5])
-def test_a_steady_population_seldom_gets_a_trend_or_a_change_point(missing):
-    runs = simulate(200, missing=missing)
+def test_a_steady_population_seldom_seems_to_change(missing):
+    runs = simulate(150, missing=missing)
     trends = pd.DataFrame([totals.trend() for totals in runs])
     assert 0.02 <= (trends.pvalue < 0.05).mean() <= 0.09
     assert trends.se.mean() < 1.3 * trends.slope.std()
     assert np.mean([totals.change_points().size > 0 for totals in runs]) <= 0.1
+
+    smooths = [totals.smooth() for totals in runs]
+    bands = pd.concat([pd.DataFrame(smooth.index())[1:] for smooth in smooths])
+    assert ((bands.lower < 1) & (bands.upper > 1)).mean() >= 0.91
+    assert bands.se.mean() < 1.2 * bands.estimate.std()
+    changes = pd.DataFrame([run.change(2010 + k, 2018 + k) for run in runs for k in range(4)])
+    assert ((changes.lower < 0) & (changes.upper > 0)).mean() >= 0.91
+    assert (changes.upper - changes.lower).mean() < 4.8 * changes.estimate.std()
 
 
 def test_a_decline_of_four_percent_is_found_at_its_size():

@@ -5,7 +5,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
+from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 
 from .._core.frames import TableReader
 from .._core.labels import LabelIndex, find_column, fold, is_blank, label_array, tidy
@@ -29,7 +29,7 @@ class Records:
                 np.column_stack([label_array(column) for column in table.values()]), name="records"
             )
             self._reader.labels = list(table)
-        elif nw.dependencies.is_into_dataframe(table) or hasattr(table, "collect"):
+        elif is_into_dataframe(table) or hasattr(table, "collect"):
             self._reader = TableReader(table, name="records")
         else:
             raise TypeError(

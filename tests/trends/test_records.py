@@ -67,7 +67,7 @@ VARIANTS = {
     ),
     "site numbers": lambda r: r.assign(site=r.site.str[-2:].astype(float)),
     "winters": lambda r: r.assign(year=[f"{year}/{year - 1999}" for year in r.year]),
-    "new year's days": lambda r: r.assign(year=pd.to_datetime(r.year, format="%Y")),
+    "new year's days": lambda r: r.assign(year=pd.to_datetime(r.year.astype(str), format="%Y")),
     "month names": lambda r: r.assign(month=messy(month_names(r)).astype("category")),
     "short months": lambda r: r.assign(
         month=month_names(r).str[:3].where(r.index % 2 == 0, r.month)

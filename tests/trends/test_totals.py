@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skdeconv.trends import TimeTotals
@@ -165,6 +167,18 @@ def test_intervals_hold_the_slope_of_a_species_that_dies_out():
     trends = pd.DataFrame(runs)
     assert ((trends.lower < -0.4) & (trends.upper > -0.4)).mean() >= 0.92
     assert trends.se.mean() == pytest.approx(trends.slope.std(), rel=0.15)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.sampled_from([0, 0, 1, 3, 40, 10**6]), min_size=3, max_size=15).filter(any))
+def test_any_counts_have_a_slope_that_time_reverses_and_a_smooth_that_keeps_their_sum(counts):
+    totals, mirrored = (poisson(range(len(counts)), order) for order in (counts, counts[::-1]))
+    for fluctuations in False, True:
+        trend, back = (t.trend(fluctuations=fluctuations) for t in (totals, mirrored))
+        assert trend.lower <= trend.slope <= trend.upper
+        assert_allclose([trend.slope, trend.lower], [-back.slope, -back.upper], atol=1e-6)
+    assert totals.smooth().estimate.sum() == pytest.approx(sum(counts), rel=1e-5)
+    assert np.isfinite(totals.smooth().interval().upper).all()
 
 
 def test_zeros_at_either_end_have_a_class_an_index_and_bends():

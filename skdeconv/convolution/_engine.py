@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 from .._core.messages import listing, warn
 from .._core.types import Array
 from ._inference.average import average, average_profiles, known_shares
-from ._inference.batch import COUNTS_FOR_UNKNOWN, UNFITTED, Fault, Findings, Task, analyse
+from ._inference.batch import Findings, Task, analyse
+from ._inference.faults import UNFITTED, Fault, report_faults
 from ._inference.intervals import absence, interval
 from ._inference.plan import Plan, make_plan
 from ._inference.profiles import profiles
@@ -189,45 +189,11 @@ class Engine:
 
     def _report(self, samples: list[Samples], found: list[Findings]) -> None:
         """Name the faulty samples. One that any reference cannot fit has no results at all."""
-        table, each = samples[0].table, np.array([one.faults for one in found])
-        faults = np.bitwise_or.reduce(each)
-        # Whole blood needs only one reference that has its neutrophils.
-        faults &= np.bitwise_and.reduce(each) | ~int(Fault.UNEXPLAINED)
-        absent = " (absent sparse entries are zeros)" * table.chunks.is_sparse
+        faults = np.array([one.faults for one in found])
         needed = max(plan.n_needed for plan in self.plans)
-
-        def sentence(fault: Fault) -> str:
-            rows = np.flatnonzero(faults & fault)
-            names = table.name_rows(rows)
-            return _MESSAGES[fault].format(names, needed=needed, absent=absent) * bool(len(rows))
-
-        is_unfitted = faults & UNFITTED > 0
-        message = " ".join(filter(None, map(sentence, UNFITTED)))
-        if is_unfitted.all():
-            raise ValueError(message)
-        if message:
-            warn(f"{message} Its results are NaN.")
-        faults[is_unfitted] = 0
+        is_unfitted = report_faults(faults, samples[0].table, needed)
         for one in found:
             one.shares[is_unfitted] = one.results[is_unfitted] = np.nan
-        for fault in ~UNFITTED:
-            if message := sentence(fault):
-                warn(message, ConvergenceWarning if fault is Fault.NOT_CONVERGED else UserWarning)
-
-
-_MESSAGES = {
-    Fault.GAPS: "Sample {} is NaN on too many markers: it needs values for at least {needed}.",
-    Fault.EMPTY: "Sample {} is zero on every marker{absent}.",
-    Fault.THIN: f"Sample {{}} has under {COUNTS_FOR_UNKNOWN} counts a gene, too few for "
-    "unknown=True (sum neighbouring spots).",
-    Fault.FALSE_ZEROS: "Sample {} is zero on genes that every cell type expresses strongly, as "
-    "when a join of tables fills in zeros. Its zeros are taken as not measured. Use NaN for those.",
-    Fault.UNEXPLAINED: "The reference cannot explain sample {}, whose proportions mean little. "
-    "Check its gene names and its tissue, look at diagnose(), or allow for other cells with "
-    "unknown=True.",
-    Fault.NOT_CONVERGED: "The fit did not converge for sample {}. Raise max_evals, or check with "
-    "diagnose() that the reference suits it.",
-}
 
 
 def _check_options(atlas: Atlas, unknown: bool, fit_scale: bool, fit_noise: bool) -> None:

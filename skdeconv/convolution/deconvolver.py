@@ -243,6 +243,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
                 self._pairing(one.genes, one.profiles.means.shape[1], one) for one in atlases
             ]
         default_tol = _NOISY_TOL if self.fit_noise else _EXACT_TOL
+        tol = default_tol if isinstance(self.tol, str) else self.tol
         self._engine = Engine(
             atlases,
             bool(self.unknown),
@@ -251,9 +252,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             fit_scale=bool(self.fit_scale),
             fit_noise=bool(self.fit_noise),
             marker_bias=None if isinstance(self.marker_bias, str) else self.marker_bias,
-            stopping=Stopping(
-                default_tol if isinstance(self.tol, str) else self.tol, self.max_evals
-            ),
+            stopping=Stopping(tol, self.max_evals),
         )
         self._engine.warn_if_confounded(halves)
         self.n_features_in_ = self._pairings[0].n_columns
@@ -479,7 +478,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             - ``r2``: the share of the markers' variance explained, on a log-like scale.
             - ``noise``: the standard deviation of the genes' log platform bias.
             - ``unexplained``: the share of the signal, on all shared genes, that no mixture
-              reproduces. It rises when the sample has a type that the reference lacks.
+              reproduces. It is mostly platform bias, so compare samples, not references.
         """
         samples = self._read(X)
         report = Bunch(**self._running().diagnostics(samples))

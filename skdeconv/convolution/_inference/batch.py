@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from enum import IntFlag, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from ..._core.types import Array
 from .._inputs.samples import LEAST_FOR_UNKNOWN, Samples
 from .._model.counting import least_count
 from .._model.signature import Signature
+from .faults import COUNTS_FOR_UNKNOWN, Fault
 from .plan import Plan, make_panel
 from .sample import Sample, fits
 
@@ -22,22 +22,6 @@ Task = Callable[[Sample], Array]
 
 # Enough batches to balance the workers, each short enough for a progress bar to move.
 _BATCHES_PER_WORKER, _LARGEST_BATCH = 4, 250
-# With fewer counts a gene, the known types' markers go unseen, and their RNA passes for unknown.
-COUNTS_FOR_UNKNOWN = 2
-
-
-class Fault(IntFlag):
-    """What the user should be told of a sample."""
-
-    GAPS = auto()
-    EMPTY = auto()
-    THIN = auto()
-    FALSE_ZEROS = auto()
-    UNEXPLAINED = auto()
-    NOT_CONVERGED = auto()
-
-
-UNFITTED = Fault.GAPS | Fault.EMPTY | Fault.THIN
 
 
 class Findings(NamedTuple):

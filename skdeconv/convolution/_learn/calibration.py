@@ -24,7 +24,7 @@ def shares_of_whole(truth: Array, estimates: Array, may_be_percent: bool) -> Arr
     estimated = (estimates * measured).sum(axis=1)
     among_themselves = np.clip((totals - _PART) / (_WHOLE - _PART), 0, 1) * (measured.sum(1) > 1)
     among_themselves[measured.all(axis=1)] = 1
-    if may_be_percent and among_themselves.max() < 1 and _are_percent(totals, estimated):
+    if may_be_percent and among_themselves.min() < 1 and _are_percent(totals, estimated):
         return truth / 100
     factors = 1 + among_themselves * (estimated / np.maximum(totals, 1e-300) - 1)
     return truth * factors[:, None]

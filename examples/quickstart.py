@@ -1,14 +1,13 @@
-"""Both jobs, with NumPy alone: survey counts to a trend, and cells plus bulk to proportions."""
+"""Both jobs, with NumPy alone: survey records to a trend, and cells plus bulk to proportions."""
 
 import numpy as np
 
-from skdeconv import ConvolutionDeconvolver, PLNPCAImputer
+from skdeconv import ConvolutionDeconvolver
 from skdeconv.datasets import load_pbmc, make_survey
-from skdeconv.trends import TimeTotals
+from skdeconv.trends import SurveyModel
 
-survey = make_survey(slope=-0.04, random_state=0)  # sites by years, with NaN for a missed visit
-imputer = PLNPCAImputer(times=survey.times).fit(survey.data)
-totals = TimeTotals.from_estimator(imputer, survey.data)
+survey = make_survey(slope=-0.04, random_state=0)  # its records have one line a visit
+totals = SurveyModel(site="site", time="year", count="count").fit(survey.records).totals_
 index, trend = totals.index(), totals.trend()
 
 missed = np.isnan(survey.data).mean()

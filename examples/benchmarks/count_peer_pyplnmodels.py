@@ -12,7 +12,7 @@ from scipy.special import gammaln
 torch.set_num_threads(1)
 Y = pd.read_csv(sys.argv[1], index_col=0).to_numpy(float)
 start = time.perf_counter()
-model = PlnPCA(Y, rank=int(sys.argv[2])).fit(maxiter=3000, tol=1e-9)
+model = PlnPCA(Y, rank=int(sys.argv[2])).fit(maxiter=int(sys.argv[3]), tol=1e-9)
 seconds = time.perf_counter() - start
 
 # Its own ELBO has other constants, so ours is recomputed from its parameters.

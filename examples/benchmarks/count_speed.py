@@ -1,6 +1,7 @@
 """Speed and memory of the count model, as ratios from one run. Run it on an idle machine."""
 
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -8,13 +9,18 @@ import tempfile
 import timeit
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from count_tables import count_tables, parser, surveys
+from scipy import sparse
+from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer
+from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from skdeconv import PLNPCAImputer, miss_plnpca
@@ -45,9 +51,11 @@ def exact(args):
         script = Path(__file__).with_name("count_peer_pyplnmodels.py")
         with tempfile.TemporaryDirectory() as folder:
             Y.to_csv(path := Path(folder) / "counts.csv")
-            output = subprocess.check_output([args.peer_python, script, path, str(q)], text=True)
-        theirs, reached = map(float, output.split()[-2:])
-        print(f"pyPLNmodels: ELBO {reached:,.0f}, {theirs:.1f} s, {theirs / ours:.1f} times ours")
+            for name, rounds in {"to convergence": 3000, "400 iterations": 400}.items():
+                command = [args.peer_python, script, path, str(q), str(rounds)]
+                theirs, reached = map(float, subprocess.check_output(command).split()[-2:])
+                ratio = f"{theirs / ours:.1f} times ours"
+                print(f"pyPLNmodels, {name}: ELBO {reached:,.0f}, {theirs:.1f} s, {ratio}")
 
 
 def variants(args):
@@ -82,7 +90,7 @@ def time_survey(X):
 def times(args):
     """A fit with times against one without, and the totals' covariance."""
     tables = {name: case.counts for name, case in surveys(args).items()}
-    for n, p in (150, 60), (150, 240), (1000, 30), (10_000, 30):
+    for n, p in (150, 60), (1000, 240), (1000, 30), (10_000, 30):
         tables[f"simulated {n} by {p}"] = make_survey(n, p, as_frame=True, random_state=0).data
     for name, X in tables.items():
         plain, timed, totals = time_survey(X)
@@ -98,18 +106,44 @@ def extra_trees(X):
 
 
 def default(args):
-    """The default imputer against IterativeImputer with extra trees."""
-    totals = np.zeros(2)
+    """The default imputer against IterativeImputer with extra trees, KNNImputer and a plain PCA."""
+    totals = np.zeros(4)
     for name, case in count_tables(args).items():
         X = case.visible.to_numpy()
         ours = seconds(lambda X=X: PLNPCAImputer(random_state=0).fit_transform(X))
+        pca = make_pipeline(SimpleImputer(), PCA(min(10, *X.shape)))
+        quick = [seconds(partial(step.fit_transform, np.log1p(X))) for step in (KNNImputer(), pca)]
         peer = multiprocessing.get_context("fork").Process(target=extra_trees, args=(X,))
         peer.start()
         theirs = seconds(lambda peer=peer: peer.join(args.cap))
-        print(f"{name}: {ours:.2f} s, peer {theirs:.1f} s{' (capped)' * peer.is_alive()}")
+        print(f"{name}: {ours:.2f} s, trees {theirs:.1f} s{' (capped)' * peer.is_alive()}")
         peer.kill()
-        totals += ours, theirs
-    print(f"total: {totals[0]:.1f} s, peer {totals[1]:.0f} s, ratio {totals[1] / totals[0]:.1f}")
+        totals += ours, theirs, *quick
+    for name, total in zip(["skdeconv", "trees", "KNNImputer", "PCA"], totals, strict=True):
+        print(f"{name}: {total:.2f} s, {total / totals[0]:.3g} times ours")
+
+
+def cells(args):
+    """The default on simulated tables of mostly zeros, and with a covariate of 50 levels."""
+    for n, p in (2000, 500), (5000, 2000), (300, 10_000):
+        X = make_counts(n, p, q=10, mean_count=0.1, dispersion=3, missing=0.05, random_state=0).data
+        plain = seconds(partial(PLNPCAImputer().fit_transform, sparse.csr_array(X)))
+        print(f"{n} by {p}, {(X == 0).mean():.0%} zeros: {plain:.1f} s")
+        if p < 1000:
+            X = pd.DataFrame(X).assign(
+                batch=pd.Categorical(np.arange(n) % 50).rename_categories(str)
+            )
+            work = partial(PLNPCAImputer(covariates="batch", output="counts").fit_transform, X)
+            print(f"  with 50 batches: {seconds(work) / plain:.1f} times that")
+
+
+def first_call(args):
+    """A new process that runs the quickstart, with no compiled kernels and then with them."""
+    command = [sys.executable, Path(__file__).parents[1] / "quickstart.py"]
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        work = partial(subprocess.check_output, command, env=environment)
+        print(f"{seconds(work):.1f} s, then {seconds(work):.1f} s")
 
 
 def fit_tall(n_rows, n_jobs):
@@ -139,7 +173,9 @@ def tall(args):
 
 
 def main():
-    parts = {part.__name__: part for part in (default, exact, variants, times, tall)}
+    parts = {
+        part.__name__: part for part in (default, exact, variants, cells, times, tall, first_call)
+    }
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--peer-python", help="the Python of a venv that has pyPLNmodels")

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import numba
-from numba.extending import is_jitted
 
 from .kernel_cache import KernelCache
 
@@ -30,10 +29,10 @@ def kernel(function: Function) -> Function:
     Write it as a leaf, which allocates nothing and returns no array. That compiles several times
     sooner, and a Ctrl-C that arrives while Numba wraps a result would become a SystemError.
     """
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # Numba found no folder to write to, not even the user's cache
         compiled._cache = KernelCache(function)
-    if is_jitted(compiled):  # unless NUMBA_DISABLE_JIT is set
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         compiled.compile = _without_collector()(compiled.compile)
     return compiled
 

@@ -9,7 +9,7 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import check_random_state
 
 from ._core.frames import TableReader
-from ._core.labels import unlabelled
+from ._core.sklearn_private import unlabelled
 from ._core.types import Array, Table
 from ._core.validation import LEVEL, check_parameters
 

@@ -187,9 +187,10 @@ class TableReader:
         if position >= self.shape[1]:
             return self._obs.categories(position - self.shape[1])
         series = nw.from_native(self._columns([position]), eager_only=True)[:, 0]
+        if isinstance(series.dtype, nw.Enum):
+            return list(series.dtype.categories)
         # A polars Categorical declares nothing: it lists whatever any such column has held.
-        is_declared = is_pandas_dataframe(self._data) or series.dtype == nw.Enum
-        return series.cat.get_categories().to_list() if is_declared else []
+        return series.cat.get_categories().to_list() if is_pandas_dataframe(self._data) else []
 
     def holds_text(self, positions: Sequence[int]) -> bool:
         """Whether any of some columns has text, or categories that are not numbers."""

@@ -9,8 +9,6 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from .messages import listing
-from .sklearn_private import output_library as output_library
-from .sklearn_private import unlabelled as unlabelled
 from .types import Array, Table
 
 ABSENT, AMBIGUOUS = -1, -2

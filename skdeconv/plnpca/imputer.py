@@ -17,8 +17,9 @@ from tqdm import tqdm
 
 from .._core.chunks import Chunks, is_chunked
 from .._core.frames import TableReader
-from .._core.labels import input_names, is_blank, label_array, labelled, output_library, unlabelled
+from .._core.labels import input_names, is_blank, label_array, labelled
 from .._core.messages import warn
+from .._core.sklearn_private import output_library, unlabelled
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
 from .._core.validation import (

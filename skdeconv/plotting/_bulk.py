@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.frames import row_index
-from .._core.labels import unlabelled
+from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table
 from ..convolution import ConvolutionDeconvolver
 from ._display import (

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.frames import TableReader, obs_column, refuse_other_order, row_index
-from .._core.labels import is_blank, label_array, unlabelled
+from .._core.labels import is_blank, label_array
+from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table
 from ..plnpca.imputer import PLNPCAImputer
 from ._display import (

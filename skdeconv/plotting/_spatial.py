@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from .._core.frames import TableReader, is_anndata, refuse_other_order, row_index
-from .._core.labels import unlabelled
 from .._core.messages import listing
+from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table
 from ..convolution import ConvolutionDeconvolver
 from ._display import Axes, Display, panels, panels_size, side_colorbar

@@ -8,7 +8,8 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.labels import label_array, unlabelled
+from .._core.labels import label_array
+from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table
 from .._core.validation import atomic_fit
 from ..plnpca.imputer import PLNPCAImputer

@@ -56,7 +56,7 @@ def test_spare_factors_change_no_fill_interval_or_draw(q):
     changes = np.log(spare.transform(X)[np.isnan(X)] / exact.transform(X)[np.isnan(X)])
     assert np.abs(changes).mean() < 0.03
     assert np.abs(changes).max() < 0.2
-    assert_allclose(spare.totals(X), exact.totals(X), rtol=0.03)
+    assert_allclose(spare.totals(X, n_draws=5000), exact.totals(X, n_draws=5000), rtol=0.03)
     widths = [np.subtract(*imputer.predict_interval(X)).sum() for imputer in (spare, exact)]
     assert widths[0] == pytest.approx(widths[1], rel=0.03)
     assert spare.sample(X, 200).max() < 10 * np.nanmax(X)

@@ -32,6 +32,90 @@ def test_a_year_never_surveyed_follows_its_neighbours_and_is_less_sure():
     assert np.argmax(upper / lower) == 3
 
 
+def slope(totals):
+    return np.polyfit(np.arange(len(totals)), np.log(totals), 1)[0]
+
+
+@pytest.mark.parametrize("later_sites", ["alike", "smaller"])
+def test_a_decline_keeps_its_size_where_sites_come_and_go(later_sites):
+    slopes, years = [], np.arange(20)
+    for seed in range(12):
+        survey = make_survey(120, 20, slope=-0.04, drift=0, missing=0, random_state=seed)
+        noise = np.random.default_rng(seed).normal(0, 1e3 if later_sites == "alike" else 2, 120)
+        place = (noise - np.log(survey.expected[:, 0])).argsort().argsort()
+        since = years - (place * 26 // 120 - 6)[:, None]
+        X = np.where((since >= 0) & (since < 7), survey.complete, np.nan)
+        slopes.append(slope(PLNPCAImputer(times=years).fit_transform(X).sum(axis=0)))
+    assert np.mean(slopes) == pytest.approx(-0.04, abs=0.008)
+    assert np.std(slopes) < 0.018
+
+
+@pytest.mark.parametrize("zero_inflation", [False, True])
+def test_a_crash_is_believed_in_a_year_that_few_sites_reported(zero_inflation):
+    indices = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.poisson(rng.lognormal(1, 0.8, (200, 1)) * np.r_[np.ones(11), 0.4]).astype(float)
+        X[20:, -1] = np.nan
+        totals = PLNPCAImputer(times=YEARS, zero_inflation=zero_inflation).fit_transform(X).sum(0)
+        indices.append(totals[-1] / totals[-2])
+    assert 0.35 < np.exp(np.mean(np.log(indices))) < 0.5
+
+
+def test_a_covariate_gives_its_groups_their_own_trends():
+    groups = [make_survey(50, slope=s, missing=0.6, random_state=0).data for s in (-0.08, 0.05)]
+    X = np.column_stack([np.vstack(groups), np.repeat([0, 1], 50)])
+    filled = PLNPCAImputer(times=YEARS, covariates=12, output="counts").fit_transform(X)
+    assert slope(filled[50:].sum(0)) - slope(filled[:50].sum(0)) == pytest.approx(0.13, abs=0.015)
+
+
+def seasonal_survey():
+    """Six years of eight seasons. The peak shifts between years, and each site has its own."""
+    rng, (years, seasons) = np.random.default_rng(0), np.divmod(np.arange(48), 8)
+    peaks = 3.5 + rng.normal(0, 0.6, 6)[years] + rng.normal(0, 0.8, (60, 1))
+    expected = rng.lognormal(3, 0.7, (60, 1)) * np.exp(-0.1 * years - (seasons - peaks) ** 2 / 8)
+    counts = rng.poisson(expected * rng.gamma(10, 0.1, expected.shape))
+    return np.where(rng.random(counts.shape) < 0.4, np.nan, counts), expected, years, seasons
+
+
+def test_seasons_fill_far_better_than_one_row_of_times_and_in_any_order():
+    X, expected, years, seasons = seasonal_survey()
+    gaps, order = np.isnan(X), np.random.default_rng(0).permutation(48)
+    filled = PLNPCAImputer(times=years, seasons=seasons).fit_transform(X)
+    plain = PLNPCAImputer(times=range(48)).fit_transform(X)
+    errors = [poisson_deviance(expected[gaps], each[gaps]) for each in (filled, plain)]
+    assert errors[0] < 0.6 * errors[1]
+    shuffled = PLNPCAImputer(times=years[order], seasons=10 + 7 * seasons[order])
+    assert_allclose(shuffled.fit_transform(X[:, order]), filled[:, order], rtol=1e-4)
+
+
+def test_a_year_counted_only_off_its_peak_is_not_a_bad_year():
+    X, expected, years, seasons = seasonal_survey()
+    X[:, (years == 3) & (seasons >= 3) & (seasons <= 4)] = np.nan
+    found = PLNPCAImputer(times=years, seasons=seasons).fit(X)._population(X)
+    errors = found.estimate[0] - np.bincount(years, expected.sum(axis=0))
+    se = np.sqrt(np.diag(found.covariance))
+    assert (np.abs(errors) < 3 * se).all()
+    assert (se < 0.1 * found.estimate[0]).all()
+    assert np.argmax(se / found.estimate[0]) == 3
+
+
+@pytest.mark.parametrize(
+    ("times", "seasons", "message"),
+    [
+        (None, [1, 2, 1, 2], "With seasons, times must be a sequence"),
+        ([1, 1, 2, 2], [1, 2, 1], "seasons has 3 entries"),
+        ([1, 1, 2, 2], [1, 2, 1, "May"], "The season of column 3 is 'May'"),
+        ([1, 1, 2, 2], [1, 2, 1, 1], "2 columns for season 1 of time 2"),
+        ([1, 1, 2, 3], [1, 2, 1, 2], "0 columns for season 2 of time 2"),
+        ([1, 1, 2, 2], None, "is repeated"),
+    ],
+)
+def test_seasons_that_make_no_calendar_are_refused(times, seasons, message):
+    with pytest.raises(ValueError, match=message):
+        PLNPCAImputer(times=times, seasons=seasons).fit(make_survey(9, 4, random_state=0).data)
+
+
 @pytest.mark.parametrize("design", ["scattered", "stints"])
 def test_intervals_cover_cells_and_totals_and_no_more(design):
     cells, totals, errors, widths = [], [], [], []
@@ -117,3 +201,5 @@ def test_any_survey_gets_sane_answers(n, steps, mean, missing, seed):
     assert 0 <= filled.min() <= filled.max() <= 5 * max(np.nanmax(X), 1)
     assert_allclose(imputer.totals(X, n_draws=20)[:, 0], filled.sum(axis=0))
     assert np.isfinite([*imputer.predict_interval(X, n_draws=20), *imputer.sample(X, 2)]).all()
+    covariance = imputer._population(X).covariance
+    assert np.linalg.eigvalsh(covariance)[0] >= -1e-9 * covariance.max()

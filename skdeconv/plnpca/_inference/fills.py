@@ -23,7 +23,7 @@ from .._solver.row_posteriors import solve_block
 # soft ceilings far up.
 _HARD_CEILING = 4
 _OVERSHOOT = 10  # the same multiple, from which a model without a ceiling warns
-_LEVEL_PRIOR_COUNT = 0.3  # added to a row's counted and fitted sums, so that zeros leave some hope
+_SMOOTHING_COUNT = 0.06  # added to each count and its fit, so that a row of zeros keeps some hope
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class Forecast:
     block: Block
     parameters: Parameters
     belief: Any
-    variances: Array  # (b, p): of the predictors
     chosen: Array  # (b, p) booleans
     scales: Array | float = 1.0  # (b, p): what each rate is multiplied by
     shift: Array | float = 0.0  # (b, p): what is added to each predictor
@@ -69,7 +68,7 @@ class Forecast:
     @cached_property
     def if_present(self) -> Array:
         """The expected counts, before zero inflation."""
-        rates = mean_rates(self.mean, self._pick(self.variances), self.log_ceiling)
+        rates = mean_rates(self.mean, self._pick(self.belief.variance), self.log_ceiling)
         rates *= self._pick(self.scales)
         if self.parameters.model.ceiling:
             largest = np.exp(self.parameters.log_top_rates.max() + self.block.headroom)
@@ -100,8 +99,7 @@ class Forecaster:
         predictor, p = row_prior(parameters), table.shape[1]
 
         def forecast(block: Block, rows: Rows, chosen: Array) -> Forecast:
-            belief = predictor.believe(block, rows)
-            return Forecast(block, parameters, belief, belief.variance, chosen)
+            return Forecast(block, parameters, predictor.believe(block, rows), chosen)
 
         def completed(block: Block) -> Array:
             gaps = forecast(block, rows.take(block.rows), block.gaps)
@@ -135,7 +133,7 @@ class Forecaster:
 
     def _forecast(self, block: Block, chosen: Array, rows: Rows | None = None) -> Forecast:
         belief = self._predictor.believe(block, rows or solve_block(block, self._predictor))
-        forecast = Forecast(block, self.parameters, belief, belief.fill_variance, chosen)
+        forecast = Forecast(block, self.parameters, belief, chosen)
         scales = np.where(block.attendance[:, None] > 0, _own_levels(forecast), self.blank_scale)
         forecast = replace(forecast, scales=scales)
         if not self.parameters.model.ceiling:
@@ -174,15 +172,20 @@ def _own_levels(forecast: Forecast) -> Array | float:
     """The factor, (b, 1), that brings each row's fitted counts to the sum of its real ones.
 
     The prior draws a thinly counted row towards the rows that were thin in training, which it need
-    not resemble. Rows are trusted over that prior as far as attendance matters, and sites always.
+    not resemble. So a row is trusted over the prior as far as attendance matters, or as far as it
+    has under half the usual cells and rows differ in level. With times, a site always is.
     """
-    block, parameters = forecast.block, forecast.parameters
-    power = 1 if parameters.model.timeline else 1 - parameters.attendance.doubt
-    if not power:
+    block, parameters, term = forecast.block, forecast.parameters, forecast.parameters.attendance
+    level_variance = np.square(parameters.loadings.mean(axis=0)).sum()
+    thinness = 1 - np.minimum(2 * block.attendance[:, None] / term.centre, 1) ** 2
+    doubt = 0 if parameters.model.timeline else term.doubt
+    power = parameters.model.bayesian * (1 - doubt * (1 - thinness * np.tanh(level_variance)))
+    if not power.any():
         return 1.0
-    counted = replace(forecast, chosen=block.effort > 0)
+    counted = replace(forecast, chosen=power * block.effort > 0)
     fitted = np.bincount(counted.rows, counted.expected, len(block.counts))
-    ratios = (block.counts.sum(axis=1) + _LEVEL_PRIOR_COUNT) / (fitted + _LEVEL_PRIOR_COUNT)
+    added = _SMOOTHING_COUNT * np.maximum(counted.chosen.sum(axis=1), 1)
+    ratios = (block.counts.sum(axis=1) + added) / (fitted + added)
     return ratios[:, None] ** power
 
 

@@ -45,6 +45,10 @@ class GapLaw(ABC):
     def variance(self) -> Array:
         """Of each gap's predictor."""
 
+    @property
+    def _variance_in_fill(self) -> Array:
+        return self.variance
+
     @abstractmethod
     def deviations(self, errors: Array, shared: Array, rng: np.random.Generator) -> Array:
         """Draw the predictors less their means, (gaps, draws), given ``Uncertainty.draw``."""
@@ -59,7 +63,9 @@ class GapLaw(ABC):
         """What each drawn rate is multiplied by, so that the draws average to the fill."""
         gaps = self.gaps
         errors = ceiling_errors(np.sqrt(3) * _SIDES[:, None] * self.ceiling_sd)[:, gaps.columns]
-        rates = [mean_rates(gaps.mean, self.variance, gaps.log_ceiling + e) for e in errors]
+        rates = [
+            mean_rates(gaps.mean, self._variance_in_fill, gaps.log_ceiling + e) for e in errors
+        ]
         return gaps.if_present / (_WEIGHTS @ rates)
 
     def expected_counts(self, deviations: Array, errors: Array) -> tuple[Array, Array]:
@@ -89,7 +95,12 @@ class GapLaw(ABC):
 class _SiteLaw(GapLaw):
     @cached_property
     def variance(self) -> Array:
-        return (self.gaps.belief.variance + self.gaps.belief.error_variance)[self.gaps.chosen]
+        return self._variance_in_fill + self.gaps.belief.error_variance[self.gaps.chosen]
+
+    @property
+    def _variance_in_fill(self) -> Array:
+        """A fill is at the columns' median, as their mean would inflate the log of a thin year."""
+        return self.gaps.belief.variance[self.gaps.chosen]
 
     def deviations(self, errors: Array, shared: Array, rng: np.random.Generator) -> Array:
         belief, slots, n_draws = self.gaps.belief, self._slots, errors.shape[2]

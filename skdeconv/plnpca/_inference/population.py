@@ -67,8 +67,9 @@ def population(
 
     tallies, information, sensitivity = table.total(sums)
     n_sites, estimate, counted, individuals = tallies.reshape(-1, *shape)
-    elsewhere = prior.precision + _told_by_other_sites(parameters, information)
-    root = covariance_root(information + elsewhere)
+    of_others = _told_by_other_sites(parameters, information)
+    elsewhere, information = prior.precision + of_others, information + of_others
+    root = covariance_root(information + prior.precision)
     gain = root @ (root.T @ sensitivity)  # of the totals, for each coefficient's score
 
     modelled = table.total(lambda block: linearise(block).modelled_error(gain))
@@ -77,7 +78,7 @@ def population(
     # The prior was learnt from these same counts. This is how far a wide one would move the totals.
     wide = information + np.eye(len(root)) / _WIDE_PRIOR_SD**2
     moved = np.linalg.solve(wide, prior.precision @ parameters.coefficients) @ sensitivity
-    covariance = (covariance + covariance.T) / 2 + np.diag(moved**2)
+    covariance = (covariance + covariance.T) / 2 + np.outer(moved, moved)
     return Population(times, estimate, covariance, n_sites.astype(int), counted, individuals)
 
 

@@ -51,7 +51,7 @@ def leave_one_out(table: CountTable, parameters: Parameters) -> tuple[Array, Arr
             below += weight * (nbinom.cdf(counts - 1, *law) + tie)
             above += weight * (nbinom.sf(counts, *law) + tie)
         present, absent = presence[counted], (1 - presence[counted]) * (counts == 0) / 2
-        below, above = present * below + 1 - present - absent, present * above + absent
+        below, above = present * below + (1 - present - absent), present * above + absent
         tail = ndtri(np.maximum(np.minimum(below, above), np.finfo(float).tiny))
         quantiles = np.full(mean.shape, np.nan)
         quantiles[counted] = np.where(below < above, tail, -tail)

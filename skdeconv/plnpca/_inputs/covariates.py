@@ -125,6 +125,8 @@ class Design:
         terms -= mean
         spread = np.sqrt(shares @ terms**2)
         scale = 1 / np.where(spread > _CONSTANT * np.abs(mean), spread, np.inf)
+        if centre:
+            scale[_naming_terms(reader, covariates, width)] = 0
         reach = np.where(scale > 0, np.abs(terms).max(axis=0), np.inf)
         terms *= scale
         variances, axes = np.linalg.eigh(terms.T @ (shares[:, None] * terms))
@@ -160,6 +162,18 @@ class Design:
                 "units."
             )
         return terms
+
+
+def _naming_terms(reader: TableReader, covariates: list[Covariate], width: int) -> Array:
+    """Which terms belong to a covariate that gives every row a level of its own.
+
+    It says nothing that the rows' factors do not, and its coefficients would only fit noise.
+    """
+    are_names = [
+        width == 1 and bool(c.levels) and len(_read_text(reader, c.positions)[0]) == reader.shape[0]
+        for c in covariates
+    ]
+    return np.repeat(are_names, [len(covariate.term_names) for covariate in covariates])
 
 
 def _encode(reader: TableReader, covariates: list[Covariate], width: int) -> Array:

@@ -7,7 +7,7 @@ labels, AnnData and, in older versions, polars, and then read their columns by p
 from typing import Any
 
 from ..._core.frames import TableReader
-from ..._core.labels import fold, label_array
+from ..._core.labels import label_array, match_labels
 from ..._core.messages import listing, names_mismatch, warn
 from .layout import Layout
 
@@ -31,8 +31,7 @@ def check_columns(estimator: Any, layout: Layout, reader: TableReader) -> None:
     # Positions serve as the labels of an array, so that pd.DataFrame(X)[[1, 0]] is refused.
     fitted = list(map(str, layout.labels or range(width)))
     given = list(map(str, reader.labels or range(reader.shape[1])))
-    folded = list(map(fold, given))
-    if given == fitted or (folded == list(map(fold, fitted)) and len(set(folded)) == width):
+    if given == fitted or match_labels(given, fitted).tolist() == list(range(width)):
         return
     had_names = hasattr(estimator, "feature_names_in_")
     if (had_names and reader.has_names) or (reader.labels and sorted(given) == sorted(fitted)):

@@ -27,6 +27,7 @@ FAMILY_PARTS = (
 Parts = dict[str, Array]  # a value, a gradient or a step for some of those names
 
 _LOG_CEILING_OF_TIMES = np.log(1.5)  # above the table's largest rate
+ATTENDANCE_SCALE = 2.0  # of the change of a row's level between no attendance and all
 _CHANCE_SQUARE = 3.84  # of a z score: random gaps reach it in one table out of twenty
 
 
@@ -76,7 +77,7 @@ class AttendanceTerm(NamedTuple):
     @property
     def precision(self) -> float:
         """How the effect's Cauchy prior pulls at it: firmly if it is small, hardly if large."""
-        return 2 / (1 + self.effect @ self.effect)
+        return 2 / (ATTENDANCE_SCALE**2 + self.effect @ self.effect)
 
     def judged(self, z: float) -> "AttendanceTerm":
         """With the doubt of an effect that is ``z`` standard errors from zero."""
@@ -108,7 +109,9 @@ class Parameters:
     cell_presence_coef: Array  # (e,)
     mark_coef: Array  # (2,): of how often and how late a site was counted, on its level
     noise_logit: Array  # (1,): of the slope of log dispersion in the log rate
-    log_process: Array  # of the paths' standard deviation and range, and of two for the seasons
+    log_process: (
+        Array  # of the paths' standard deviation and range and, with seasons, of the likings'
+    )
 
     theta_covariance: Array  # (p, k, k), zero without a prior, and with times
     ceiling_variance: Array  # (p,): of each log ceiling, zero without one

@@ -40,11 +40,6 @@ class Belief(NamedTuple):
     variance: Array  # (b, p)
     divergence: Array  # (b,): of each row's posterior from its prior
 
-    @property
-    def fill_variance(self) -> Array:
-        """``variance`` has the columns' error in it already."""
-        return self.variance
-
 
 class _ColumnMoments(NamedTuple):
     """``E[theta thetaᵀ]`` of each column, laid out for ``RowMoments``."""

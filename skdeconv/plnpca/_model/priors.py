@@ -10,7 +10,15 @@ from scipy.linalg import block_diag
 
 from ..._core.types import Array
 from .linalg import diagonals, inverse_root
-from .parameters import COLUMN_PARTS, FAMILY_PARTS, LINEAR_PARTS, SHARED_PARTS, Parameters, Parts
+from .parameters import (
+    ATTENDANCE_SCALE,
+    COLUMN_PARTS,
+    FAMILY_PARTS,
+    LINEAR_PARTS,
+    SHARED_PARTS,
+    Parameters,
+    Parts,
+)
 from .time_prior import covariance_root
 from .timeline import Timeline
 
@@ -123,7 +131,7 @@ def pooled_field(parameters: Parameters, field: str) -> Array:
 
 def typical_log_process(timeline: Timeline) -> Array:
     reach = max(timeline.span / _RANGES_IN_SPAN, _SHORTEST_RANGE)
-    return np.array([_LOG_PATH_SD, np.log(reach)] + [_LOG_PATH_SD] * 2 * timeline.has_seasons)
+    return np.array([_LOG_PATH_SD, np.log(reach)] + [_LOG_PATH_SD] * timeline.has_seasons)
 
 
 def _shared_priors(parameters: Parameters) -> dict[str, tuple[Array | float, float]]:
@@ -195,7 +203,7 @@ def unmoved_terms(parameters: Parameters) -> float:
     """The ELBO's terms that no gradient step changes, such as the columns' entropies."""
     if parameters.time_prior:
         return parameters.time_prior.constant
-    total = -2 * np.log1p(np.square(parameters.attendance.effect).sum())
+    total = -2 * np.log1p(np.square(parameters.attendance.effect / ATTENDANCE_SCALE).sum())
     if parameters.model.bayesian:
         total -= 2 * np.log(diagonals(inverse_root(parameters.theta_covariance))).sum()
         total += parameters.theta.size

@@ -35,19 +35,16 @@ class Sites:
         assert parameters.model.timeline
         self.parameters, self.timeline = parameters, parameters.model.timeline
         timeline, loadings = self.timeline, parameters.loadings
-        sd, free_reach, *liking_sds = np.exp(parameters.log_process)
+        sd, free_reach, *liking_sd = np.exp(parameters.log_process)
         reach = 1 / (1 / free_reach + 1 / (_LONGEST_REACH * timeline.span))
         self._path, self._factors = Path(timeline, sd, reach), loadings
         self.path_covariance = sd**2 * np.exp(-timeline.lags / reach)
         # The derivatives of K in ``log_process``.
         self.slopes = [2 * self.path_covariance, self.path_covariance * timeline.lags / free_reach]
-        if liking_sds:
-            shapes = timeline.season_correlation, np.eye(len(timeline.seasons))
-            likings = [sd**2 * shape for sd, shape in zip(liking_sds, shapes, strict=True)]
-            self.slopes += [2 * timeline.by_season(liking) for liking in likings]
-            variances, axes = np.linalg.eigh(sum(likings))
-            root = axes * np.sqrt(np.maximum(variances, 0))
-            self._factors = np.hstack([loadings, root[timeline.season_steps]])
+        if timeline.has_seasons:
+            liking = liking_sd[0] * timeline.season_root
+            self._factors = np.hstack([loadings, liking])
+            self.slopes.append(2 * liking @ liking.T)
         self.covariance = self._factors @ self._factors.T + self.path_covariance
 
     def smoother(self, precision: Array) -> Smoother:
@@ -149,11 +146,6 @@ class SiteBelief:
             errors = self.smoother.unabsorbed(self.shifts(root[:, some]))
             variance += row_dots(errors, errors)
         return variance
-
-    @property
-    def fill_variance(self) -> Array:
-        """Poor years go further down than good years go up, so a log-normal would overshoot."""
-        return self.variance + np.log1p(self.error_variance)
 
     @cached_property
     def regressors(self) -> Array:

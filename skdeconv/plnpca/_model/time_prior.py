@@ -20,25 +20,28 @@ from .timeline import Timeline
 # For each role of a series, the typical standard deviation of each learnt kernel.
 _TYPICAL = {
     "intercept": {"smooth": 0.1, "year": 0.2},
-    "covariate": {"slope": 0.1, "smooth": 0.1, "column": 0.05},
-    "loading": {"rough": 0.1},
+    "covariate": {"mean": 1.0, "slope": 0.1, "smooth": 0.1, "column": 0.05},
+    "loading": {"rough": 0.07},
 }
 _TYPICAL_WITH_SEASONS = {
     "intercept": {"season": 0.3, "same season": 0.1, "year's season": 0.1, "column": 0.1},
     "covariate": {"season": 0.1},
     "loading": {"season": 0.1},
 }
-_DEGREES = {"intercept": 1, "covariate": 1, "loading": 30}
-_TYPICAL_MARKS = 0.5, 0.1
-_FREE_VARIANCE = 100.0  # of a series' mean, and of a cell covariate's coefficient
-_YEAR_DEGREES = 2  # of freedom: a year's own effect is Student's t, so that a crash is believed
+_TYPICAL_MARKS = 0.5, 0.07  # how late a site was counted competes with the trend, so it gets less
+# How many effects each typical value is worth. The largest sites multiply any noise in the
+# loadings, and they decide the totals. A year's two make it Student's t, so a crash is believed.
+_DEGREES = {"intercept": 1, "covariate": 1, "loading": 30, "year": 2}
+_FREE_VARIANCE = 100.0
 _SWEEPS = 3  # of the variances in one round
 
 
 class Kernels(NamedTuple):
     """The parts of P that a fit never changes."""
 
-    free: Array  # (k, p, p): every series' mean and the intercept's slope are left to the data
+    free: (
+        Array  # (k, p, p): the overall level and slope, and the mean loadings, are left to the data
+    )
     shapes: Array  # (m, p, p)
     series: Array  # (m, k): one where a series has a shape. Series of one role share its variance.
     years: Array  # (p, T): the intercept's shape for its years is ``years diag(weights) yearsᵀ``
@@ -52,32 +55,35 @@ class Kernels(NamedTuple):
     @classmethod
     def of(cls, timeline: Timeline, d: int, q: int, e: int) -> "Kernels":
         t, p = timeline.column_times, len(timeline.steps)
+        smooth = np.exp(-timeline.lags / max(timeline.span / 2, 2))
         same_time = 1.0 * (timeline.lags == 0)
-        season = timeline.by_season(timeline.season_correlation)
+        season = timeline.season_root @ timeline.season_root.T
         shapes = {
+            "mean": np.ones((p, p)),
             "slope": np.outer(t, t) * (4 / timeline.span) ** 2,
-            "smooth": np.exp(-timeline.lags / max(timeline.span / 2, 2)),
+            "smooth": smooth,
+            "rough": smooth + 0.3 * np.eye(p),
             "year": same_time,
             "column": np.eye(p),
             "season": season,
-            "same season": timeline.by_season(np.eye(len(timeline.seasons))),
+            "same season": timeline.season_steps[:, None] == timeline.season_steps,
             "year's season": same_time * season,
         }
-        shapes["rough"] = shapes["smooth"] + 0.3 * shapes["column"]
         roles = np.array((["intercept"] + ["covariate"] * d)[:d] + ["loading"] * q)
         tables = [_TYPICAL, _TYPICAL_WITH_SEASONS][: 1 + timeline.has_seasons]
         terms = [(role, *term) for by in tables for role in by for term in by[role].items()]
         of_roles, names, sds = zip(*terms, strict=True)
         n_times = len(timeline.times)
+        free = {"intercept": _FREE_VARIANCE + np.outer(t, t), "loading": _FREE_VARIANCE}
         return cls(
-            _FREE_VARIANCE + (roles == "intercept")[:, None, None] * np.outer(t, t),
+            np.array([np.zeros((p, p)) + free.get(role, 0) for role in roles]),
             np.array([shapes[name] for name in names]),
             1.0 * (np.array(of_roles)[:, None] == roles),
             timeline.membership,
             names.index("year"),
             e,
             np.r_[np.square(sds), np.ones(n_times), np.square(_TYPICAL_MARKS)],
-            np.r_[[_DEGREES[role] for role in of_roles], [_YEAR_DEGREES] * n_times, 1, 1],
+            np.r_[[_DEGREES[role] for role in of_roles], [_DEGREES["year"]] * n_times, 1, 1],
         )
 
 
@@ -130,14 +136,13 @@ class TimePrior:
         """
         kernels, u, (k, p, _) = self.kernels, self.variances, self.kernels.free.shape
         pull = self.precision @ (self.root @ (shown @ self.root))
-        blocks = np.split(self.root, p * np.arange(1, k + 1))
-        lent = [
-            root @ (root.T @ some) for root, some in zip(self._prior_roots, blocks, strict=True)
-        ]
-        determined = [
-            root @ root.T - some @ some.T
-            for root, some in zip(self._prior_roots, lent, strict=True)
-        ]
+        # B's blocks are R (I - Rᵀ V R) Rᵀ, for the roots R of the blocks of P⁻¹.
+        determined = []
+        for root, rows in zip(
+            self._prior_roots, np.split(self.root, p * np.arange(1, k + 1)), strict=True
+        ):
+            left = root.T @ rows
+            determined.append(root @ (np.eye(len(root)) - left @ left.T) @ root.T)
         series = pull[: k * p].reshape(k, p)
         squares = self._traces(series[:, :, None] * series[:, None], pull[-2:] ** 2)
         counts = self._traces(np.array(determined[:k]), determined[k].diagonal()[-2:])

@@ -63,10 +63,7 @@ class Timeline:
         return np.eye(len(self.times))[self.steps]
 
     @cached_property
-    def season_correlation(self) -> Array:
-        """(S, S): of a pattern that is smooth over the seasons."""
-        return np.exp(-_REACHES_IN_YEAR * np.abs(self.seasons[:, None] - self.seasons))
-
-    def by_season(self, matrix: Array) -> Array:
-        """Spread a (S, S) matrix over the columns, (p, p)."""
-        return matrix[np.ix_(self.season_steps, self.season_steps)]
+    def season_root(self) -> Array:
+        """(p, S): a root of the correlation of a pattern that is smooth over the seasons."""
+        lags = np.abs(self.seasons[:, None] - self.seasons)
+        return np.linalg.cholesky(np.exp(-_REACHES_IN_YEAR * lags))[self.season_steps]

@@ -55,16 +55,18 @@ def change_frame(table: CountTable, parameters: Parameters, rows: Rows, frame: A
 
 
 def _fit_attendance(table: CountTable, parameters: Parameters, rows: Rows) -> Parameters:
-    """Regress the rows' factors on their attendance.
+    """Regress the rows' overall level on their attendance.
 
     The effect is shrunk, and not tested: one count could tip a test, and the totals would jump.
     """
     term, level = parameters.attendance, parameters.loadings.mean(axis=0)
     excess = term.excess(table.attendance)
     mass = table.weights @ excess**2 + term.precision
-    effect = (table.weights * excess) @ rows.mean / mass
-    on_level = effect @ level / (np.linalg.norm(level) or 1)
-    term = term.judged(on_level * np.sqrt(mass))._replace(effect=effect)
+    best = (table.weights * excess) @ rows.mean / mass
+    level /= np.linalg.norm(level) or 1
+    # The level turns from round to round, and following it must not lose ELBO.
+    effect = min(best @ level * level, term.effect, key=lambda one: np.square(one - best).sum())
+    term = term.judged(best @ level * np.sqrt(mass))._replace(effect=effect)
     return replace(parameters, attendance=term)
 
 

@@ -109,6 +109,7 @@ class SiteRound:
         gradient["log_process"] = np.tensordot(sites.slopes, in_covariance)
         prior, of_prior = log_prior(parameters)
         total = {name: part + gradient[name] for name, part in of_prior.items()}
+        total["log_process"] *= 1 - (parameters.log_process - self._origin.log_process) ** 2
         return -value - prior, -end_to_end(total, _PARTS) @ self._root
 
     def point(self, x: Array) -> tuple[Parameters, Rows]:
@@ -122,6 +123,9 @@ class SiteRound:
 
     def _sites(self, x: Array) -> Sites:
         steps = self._origin.split(self._root @ x, _PARTS)
+        # Under a dispersion that is still too large the paths would shrink to nothing at once, and
+        # from there their gradient is too flat to bring them back.
+        steps["log_process"] = np.tanh(steps["log_process"])
         moved = {name: getattr(self._origin, name) + step for name, step in steps.items()}
         return Sites(replace(self._origin, **moved))
 

@@ -90,6 +90,7 @@ def _with_times(parameters: Parameters, timeline: Timeline, n_sites: float) -> P
         parameters,
         theta=theta,
         theta_covariance=np.zeros_like(parameters.theta_covariance),
+        log_dispersion=parameters.log_dispersion + np.log(2),  # the paths take half of the noise
         mark_coef=np.zeros(2),
         log_process=typical_log_process(timeline),
         time_prior=TimePrior.start(timeline, d, parameters.q, e),

@@ -39,15 +39,47 @@ def test_a_site_never_visited_is_an_average_site(times):
 @WITH_AND_WITHOUT_TIMES
 @pytest.mark.parametrize(
     ("late_starts", "missing", "error"),
-    [(False, 0.05, 0.05), (False, 0.8, 0.05), (True, 0.05, 0.05), (True, 0.8, 0.25)],
+    [(False, 0.05, 0.05), (False, 0.8, 0.05), (True, 0.05, 0.05), (True, 0.8, 0.1)],
 )
 def test_new_rows_with_far_fewer_or_more_gaps_keep_their_level(times, late_starts, missing, error):
-    """Where thin rows were small in training, a new thin row is taken to be smaller too."""
     training = make_survey(150, site_spread=1, late_starts=late_starts, random_state=0).data
     new = make_survey(600, site_spread=1, missing=missing, random_state=1)
     gaps = np.isnan(new.data) & ~np.isnan(new.data).all(axis=1, keepdims=True)
     filled = PLNPCAImputer(times=times).fit(training).transform(new.data)
     assert filled[gaps].sum() == pytest.approx(new.expected[gaps].sum(), rel=error)
+
+
+@WITH_AND_WITHOUT_TIMES
+def test_thin_new_rows_of_a_rare_species_are_not_taken_for_the_small_sites_of_training(times):
+    rng = np.random.default_rng(0)
+    old, new = rng.poisson(rng.lognormal(0, 1.3, (2, 400, 1)) * rng.gamma(5, 0.2, (2, 400, 12)))
+    rank = old.mean(axis=1).argsort().argsort()[:, None] / 400
+    training = np.where(rng.random(old.shape) < 0.8 - 0.75 * rank, np.nan, old)
+    hidden = rng.random(new.shape).argsort(axis=1) >= 3
+    filled = PLNPCAImputer(times=times).fit(training).transform(np.where(hidden, np.nan, new))
+    assert filled[hidden].sum() == pytest.approx(new[hidden].sum(), rel=0.2)
+
+
+@WITH_AND_WITHOUT_TIMES
+def test_a_blank_row_follows_the_evidence_on_attendance_without_a_jump(times):
+    """The small sites lose visits one by one, so that the evidence passes every threshold."""
+    X = make_survey(40, missing=0.1, random_state=0).data
+    small = np.argsort(np.nanmean(X, axis=1))[:12]
+    X, totals = np.vstack([X, np.full((10, 12), np.nan)]), []
+    for step in range(48):
+        X[small[step % 12], (5 * step + step // 12) % 12] = np.nan
+        totals.append(PLNPCAImputer(times=times).fit_transform(X).sum())
+    assert totals[-1] < 0.93 * totals[0]
+    assert np.abs(np.diff(np.log(totals))).max() < 0.06
+
+
+@WITH_AND_WITHOUT_TIMES
+def test_the_sites_own_names_as_a_covariate_change_nothing(times):
+    X = make_survey(30, as_frame=True, random_state=0).data.rename(columns=str)
+    named = PLNPCAImputer(times=times, covariates="name", output="counts")
+    filled = named.fit_transform(X.assign(name=X.index))
+    assert_allclose(filled, PLNPCAImputer(times=times).fit_transform(X))
+    assert not named.coef_.any()
 
 
 @WITH_AND_WITHOUT_TIMES
@@ -85,7 +117,8 @@ def test_the_exact_model_says_when_it_overshoots():
 
 def test_presence_probabilities_are_bayes_rule_under_the_truth():
     data = make_counts(2000, 8, n_covariates=1, presence=0.6, mean_count=3, random_state=0)
-    imputer = PLNPCAImputer(2, covariates=data.covariates, zero_inflation=True).fit(data.data)
+    imputer = PLNPCAImputer(2, covariates=data.covariates, zero_inflation=True, tol=1e-4)
+    imputer.fit(data.data)
     counts, found = data.data[:, :8], imputer.presence_probability(data.data)
     prior = 1 / (1 + np.exp(-data.presence_intercept - data.data[:, 8:] @ data.presence_coef.T))
     rate = np.exp(data.intercept + data.data[:, 8:] @ data.coef.T + data.latent @ data.loadings.T)

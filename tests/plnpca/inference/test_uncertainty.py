@@ -27,6 +27,17 @@ def test_ninety_percent_intervals_cover_and_are_no_wider_than_they_must_be(name)
     assert 0.8 < root_mean_square(scores) < 1.2
 
 
+def test_errors_hold_where_each_cell_does_much_to_place_its_own_row():
+    """Such a cell hides part of its residual. Large counts make least squares on logs an oracle."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 1))
+    mean = np.exp(8 + 0.3 * x + rng.normal(0, 0.25, x.shape))
+    counts = rng.poisson(mean * rng.gamma(20, 1 / 20, (3000, 3)))
+    imputer = PLNPCAImputer(1, covariates=3, fit_ceiling=False).fit(np.hstack([counts, x]))
+    oracles = [sm.OLS(y, sm.add_constant(x)).fit(cov_type="HC0") for y in np.log(counts.T)]
+    assert_allclose(imputer.coef_se_[:, 0], [each.bse[1] for each in oracles], rtol=0.04)
+
+
 @pytest.mark.parametrize("kind", ["cell", "site", "year"])
 def test_a_cell_coefficients_error_matches_its_spread_over_tables(kind):
     shape, scores = {"cell": (60, 10), "site": (60, 1), "year": (1, 10)}[kind], []

@@ -67,7 +67,9 @@ def test_a_table_without_structure_gets_its_columns_means(q):
     rng = np.random.default_rng(0)
     X = np.where(rng.random((200, 10)) < 0.3, np.nan, rng.negative_binomial(5, 0.25, (200, 10)))
     imputer = PLNPCAImputer(q, random_state=0).fit(X)
-    assert_allclose(imputer.transform(X)[np.isnan(X)], 15, rtol=0.2)
+    errors = imputer.transform(X)[np.isnan(X)] / 15 - 1
+    assert np.sqrt(np.mean(errors**2)) < 0.06
+    assert np.mean(np.abs(errors) < 0.2) > 0.995
     assert imputer.explained_variance_ratio_.sum() < 0.03
 
 

@@ -49,7 +49,10 @@ def test_solved_rows_are_a_maximum_in_mean_and_variance(problem, differences, mo
 def test_the_rounds_end_where_the_true_elbo_is_flat(problem, differences, model):
     if model.timeline and model.zero_inflation:
         pytest.skip("Zeros ask for a negative precision, so the rounds end a little short.")
-    table, parameters, _ = problem(n=60)
+    table, parameters, _ = problem(n=60, q=1 if model.timeline else 2)
+    if not model.timeline:  # attendance is held to the mean loading, which a gradient does not see
+        even = parameters.attendance._replace(low=0.5, high=0.5, centre=0.5, effect=np.zeros(2))
+        parameters = replace(parameters, attendance=even)
     fit = Fit(parameters, solve_rows(table, parameters))
     maximize(table, fit, StoppingRule(ftol_rel=0, ftol_abs=1e-8, max_rounds=400))
     if not model.timeline:  # Laplace's method is no bound, and may fall as the curvature settles

@@ -29,7 +29,7 @@ class Mixture(NamedTuple):
     """One reference's fit of some samples, for the comparisons between groups."""
 
     genes: Array  # in the reference's spelling, or positions
-    values: Array  # (n_samples, n_genes), as the fit reads them
+    values: Array  # (n_samples, n_genes), as the fit reads them. NaN on other samples' markers
     means: Array  # (n_known, n_genes), for each unit of a type's share
     shares: Array  # (n_samples, n_known), before any groups and averaging
     members: Array  # (n_reported, n_known)
@@ -117,8 +117,12 @@ class Engine:
         found, mixtures = self._analyse(samples), []
         for one, plan, own in zip(samples, self.plans, found, strict=True):
             atlas, n_known = one.atlas, len(one.atlas.cell_types)
-            genes = one.shared if all_genes else np.intersect1d(atlas.markers, one.shared)
+            is_used = np.full((len(own.markers), len(one.shared)), True)
+            if not all_genes:
+                is_used = np.array([np.isin(one.shared, used) for used in own.markers])
+            genes = one.shared[is_used.any(axis=0)]
             values = np.vstack(one.map_parts(partial(Samples.dense, genes=genes)))
+            values[~is_used[:, is_used.any(axis=0)]] = np.nan
             yields = plan.calibration.yields * plan.calibration.factors[:n_known]
             means = atlas.profiles.means[:, genes] / yields[:, None]
             names = genes if atlas.genes is None else atlas.genes[genes]

@@ -25,11 +25,12 @@ _BATCHES_PER_WORKER, _LARGEST_BATCH = 4, 250
 
 
 class Findings(NamedTuple):
-    """One entry a sample, which is NaN if it was not fitted."""
+    """One entry a sample, which is NaN or empty if it was not fitted."""
 
     shares: Array  # of the fitted types
     results: Array  # of a task
     faults: Array
+    markers: Array  # of objects: the positions in the atlas of the markers that it was fitted on
 
 
 def analyse(
@@ -58,9 +59,11 @@ def analyse(
     # Memory maps would be read-only, for which Numba compiles its kernels anew.
     batches = Parallel(n_jobs, batch_size=1, max_nbytes=None)(jobs())
     shares, results = (np.full((n_rows, *one), np.nan) for one in (plan.members.shape[1:], shape))
+    markers = np.empty(n_rows, object)
+    markers.fill(np.array([], int))
     for rows, batch in zip(order, batches, strict=True):
-        shares[rows], results[rows], faults[rows] = batch
-    return Findings(shares, results, faults)
+        shares[rows], results[rows], faults[rows], markers[rows] = batch
+    return Findings(shares, results, faults, markers)
 
 
 def _cohorts(
@@ -126,7 +129,9 @@ def _analyse_batch(plan: Plan, rows: Array, task: Task | None, shape: tuple[int,
             faults[i] |= Fault.FALSE_ZEROS
         if unexplained >= 0.5:
             faults[i] |= Fault.UNEXPLAINED
-    return Findings(shares, results, faults)
+    markers = np.empty(len(rows), object)
+    markers.fill(plan.panel.genes[plan.panel.markers])
+    return Findings(shares, results, faults, markers)
 
 
 def _fits_in_doubt(

@@ -135,3 +135,18 @@ def test_a_sound_sample_is_not_named_for_a_strong_platform_bias(study):
     biased = study.bulk * np.random.default_rng(0).lognormal(0, 1, 600)
     biased.iloc[:, :3] = np.outer(biased.sum(axis=1), [3, 2, 1])
     assert_allclose(study.model.predict(biased), study.truth, atol=0.12)
+
+
+def test_comparisons_get_the_markers_that_each_sample_was_fitted_on(study):
+    model, bulk = study.model, study.bulk.copy()
+    markers = model.reference_.genes
+    (panel,) = model._mixtures(bulk.drop(columns=markers[3:]), all_genes=False)[2]
+    n_used = model.diagnose(bulk.drop(columns=markers[3:])).n_markers
+    assert n_used.min() > 30
+    assert np.isfinite(panel.values).sum(axis=1).tolist() == n_used.tolist()
+
+    bulk.loc["S0", markers] = np.nan
+    (mixed,) = model._mixtures(bulk, all_genes=False)[2]
+    is_used = np.isfinite(mixed.values)
+    assert is_used.sum(axis=1).tolist() == model.diagnose(bulk).n_markers.tolist()
+    assert mixed.genes[is_used[1]].tolist() == markers.tolist()

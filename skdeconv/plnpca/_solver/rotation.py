@@ -62,11 +62,9 @@ def _fit_attendance(table: CountTable, parameters: Parameters, rows: Rows) -> Pa
     term, level = parameters.attendance, parameters.loadings.mean(axis=0)
     excess = term.excess(table.attendance)
     mass = table.weights @ excess**2 + term.precision
-    best = (table.weights * excess) @ rows.mean / mass
     level /= np.linalg.norm(level) or 1
-    # The level turns from round to round, and following it must not lose ELBO.
-    effect = min(best @ level * level, term.effect, key=lambda one: np.square(one - best).sum())
-    term = term.judged(best @ level * np.sqrt(mass))._replace(effect=effect)
+    slope = (table.weights * excess) @ (rows.mean @ level) / mass
+    term = term.judged(slope * np.sqrt(mass))._replace(effect=slope * level)
     return replace(parameters, attendance=term)
 
 

@@ -10,13 +10,22 @@ from count_tables import (
     parser,
     recorded_peers,
     row_and_column_glm,
+    seasonal_surveys,
     surveys,
 )
 
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_survey
 from skdeconv.metrics import poisson_deviance
-from skdeconv.trends import TimeTotals
+from skdeconv.trends import SurveyModel, TimeTotals
+
+
+def root_mean_square(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def population(X):
+    return TimeTotals.from_estimator(PLNPCAImputer(times=range(X.shape[1])).fit(X), X)
 
 
 def fills(args):
@@ -45,16 +54,21 @@ def designs(counts, rng):
     (n, p), size = counts.shape, counts.mean(axis=1).rank(pct=True).to_numpy()[:, None]
     since_start = np.arange(p) - rng.integers(1 - p // 3, p, (n, 1))
     joins = (p - 2) * np.clip(1 - size + rng.normal(0, 0.2, (n, 1)), 0, 1)
+    zeros = (counts == 0).to_numpy()
     return {
         "half at random": rng.random((n, p)) < 0.5,
         "short stints": (since_start < 0) | (since_start >= p // 3),
         "small sites join late": np.arange(p) < np.floor(joins),
         "large sites visited more": rng.random((n, p)) > 0.2 + 0.7 * size,
+        "dropped after two zeros": np.pad(
+            (zeros[:, :-2] & zeros[:, 1:-1]).cumsum(1), [(0, 0), (2, 0)]
+        )
+        > 0,
     }
 
 
 def totals(args):
-    """Yearly totals of complete tables with visits hidden: bias in %, slope error in % a year."""
+    """Yearly totals of complete tables with visits hidden: root mean squared errors, in %."""
     rows = []
     for name, counts in complete_surveys(args).items():
         truth = counts.sum().to_numpy()
@@ -65,15 +79,70 @@ def totals(args):
                 for method, times in ("times", "columns"), ("no times", None):
                     found[method] = PLNPCAImputer(times=times, random_state=0).fit(X).totals(X).T
                 for method, (estimate, lower, upper) in found.items():
-                    ratios = np.maximum(estimate, 0.5) / truth
-                    slope = 100 * np.polyfit(counts.columns, np.log(ratios), 1)[0]
-                    bias = 100 * np.log(estimate.sum() / truth.sum())
+                    errors = 100 * np.log(np.maximum(estimate, 0.5) / truth)
+                    slope = np.polyfit(counts.columns, errors, 1)[0]
                     covered = np.mean((lower <= truth) & (truth <= upper))
-                    rows.append((design, method, name, bias, slope, covered))
-    table = pd.DataFrame(rows, columns=["design", "method", "table", "bias", "slope", "coverage95"])
-    table.loc[table.method == "glm", "coverage95"] = np.nan
-    by_table = table.groupby(["design", "method", "table"]).mean().abs()
+                    rows.append((design, method, name, errors, slope, covered))
+    table = pd.DataFrame(rows, columns=["design", "method", "table", "errors", "slope", "covered"])
+    table.loc[table.method == "glm", "covered"] = np.nan
+    by_table = table.groupby(["design", "method", "table"]).agg(
+        total=("errors", lambda errors: root_mean_square(list(errors))),
+        slope=("slope", root_mean_square),
+        coverage95=("covered", "mean"),
+        bias=("errors", lambda errors: np.mean(list(errors))),
+    )
     print(by_table.groupby(["design", "method"]).mean().round(2).to_string())
+    print(
+        "\nBias after dropping sites:", by_table.bias["dropped after two zeros", "times"].round(1)
+    )
+
+
+def slopes(args):
+    """A fall of 4% a year at 100 sites over 20 years: its estimates, in % a year."""
+    rows = []
+    for seed in range(1000, 1000 + args.runs // 3):
+        rng = np.random.default_rng(seed)
+        survey = make_survey(100, 20, slope=-0.04, missing=0, as_frame=True, random_state=seed)
+        masks = designs(survey.expected, rng)
+        place = (rng.normal(0, 2, 100) - np.log(survey.expected.mean(axis=1))).rank(pct=True)
+        since_start = np.arange(20) - np.floor(25 * place.to_numpy() - 5.5)[:, None]
+        masks["small sites replace large"] = (since_start < 0) | (since_start >= 6)
+        for design, hidden in masks.items():
+            if hidden.any():
+                trend = population(survey.complete.mask(hidden).to_numpy()).trend()
+                covered = trend.lower <= -0.04 <= trend.upper
+                rows.append((design, 100 * trend.slope, 100 * trend.se, covered))
+    table = pd.DataFrame(rows, columns=["design", "slope", "se", "covered"]).groupby("design")
+    print(table.mean().assign(spread=table.slope.std()).round(2).to_string())
+
+
+def halves(args):
+    """Standard errors between the slopes of two random halves of the sites. 1 is right."""
+    for name, case in surveys(args).items():
+        recent = case.counts.to_numpy()[:, -15:]
+        sites, scores = recent[np.nansum(recent, axis=1) > 0], []
+        for seed in range(2 * args.masks):
+            shuffled = np.random.default_rng(seed).permutation(sites)
+            one, other = (population(shuffled[half::2]).trend() for half in (0, 1))
+            scores.append((one.slope - other.slope) / np.hypot(one.se, other.se))
+        print(f"{name}: {root_mean_square(scores):.2f}")
+
+
+def seasons(args):
+    """Hidden visits of surveys with seasons: their deviance, and the yearly index's error in %."""
+    rows = []
+    for name, table in seasonal_surveys(args).items():
+        records = table.iloc[:, :4]
+        for _, hidden in table.iloc[:, 4:].astype(bool).items():
+            model = SurveyModel("site", "year", "count", season="season").fit(records[~hidden])
+            filled = records["count"].mask(hidden, np.asarray(model.predict(records)))
+            sums = records.assign(filled=filled).groupby("year")[["count", "filled"]].sum()
+            deviance = poisson_deviance(records["count"][hidden], filled[hidden])
+            index = 100 * np.log(sums["filled"] / sums["count"]).std(ddof=0)
+            rows.append((name, "skdeconv", deviance, index))
+    table = pd.DataFrame(rows, columns=["dataset", "method", "deviance", "index"])
+    table = pd.concat([table, recorded_peers(args, "seasons")])[list(table)]
+    print(table.groupby(["dataset", "method"]).mean().round(2).to_string())
 
 
 def trends(args):
@@ -96,13 +165,12 @@ def trends(args):
     for name, case in surveys(args).items():
         imputer = PLNPCAImputer(times="columns").fit(case.counts)
         found = TimeTotals.from_estimator(imputer, case.counts)
-        if found.estimate.all():
-            trend = found.trend()
-            print(f"{name}: slope {trend.slope:.4f} ({trend.se:.4f}), {trend.category}")
+        trend = found.trend()
+        print(f"{name}: slope {trend.slope:.4f} ({trend.se:.4f}), {trend.category}")
 
 
 def main():
-    parts = {part.__name__: part for part in (fills, totals, trends)}
+    parts = {part.__name__: part for part in (fills, totals, slopes, trends, halves, seasons)}
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments.add_argument("--masks", type=int, default=10, help="of each design and table")

@@ -1,6 +1,6 @@
 """Serves the tables of the count benchmarks: real ones from a data folder, or else the package's.
 
-The data folder has three parts. In each file the first column names the rows, and an empty cell
+The data folder has four parts. In each file the first column names the rows, and an empty cell
 is a gap.
 
 - ``counts/NAME/`` has ``counts.csv``, ``holdout.csv`` (1 marks a cell to hide) and perhaps
@@ -8,9 +8,11 @@ is a gap.
 - ``surveys/NAME/`` is the same, with times in the header. A table of ``counts`` with years in its
   header is a survey too.
 - ``complete/NAME.csv`` is a table of sites by years without gaps.
+- ``seasons/NAME.csv.gz`` has a line for each visit: ``site``, ``year``, ``season``, ``count``, and
+  then masks in which 1 marks a visit to hide.
 
-``counts/peers.csv`` and ``surveys/peers.csv`` may hold other methods' deviances on the same hidden
-cells, under ``dataset``, ``method``, ``deviance`` and, for surveys, ``gaps``.
+A part's ``peers.csv`` may hold other methods' deviances on the same hidden cells, under
+``dataset``, ``method`` and ``deviance``, with ``gaps`` for surveys and ``index`` for seasons.
 """
 
 import argparse
@@ -79,6 +81,15 @@ def complete_surveys(args):
     return {
         p.stem: read(p).rename(columns=int) for p in paths if not args.only or p.stem in args.only
     }
+
+
+def seasonal_surveys(args):
+    if not args.data:
+        records = make_survey(40, 8, n_seasons=6, as_frame=True, random_state=0).records
+        hidden = np.random.default_rng(0).random(len(records)) < HIDDEN_SHARE
+        return {"simulated": records[["site", "year", "season", "count"]].assign(random=hidden)}
+    paths = {path.name.split(".")[0]: path for path in sorted(args.data.glob("seasons/*.csv.gz"))}
+    return {name: pd.read_csv(p) for name, p in paths.items() if not args.only or name in args.only}
 
 
 def recorded_peers(args, part):

@@ -7,14 +7,13 @@ negative binomial, around the same mean.
 import math
 
 import numpy as np
-from scipy.linalg.blas import dasum
 from scipy.special import gammaln
 
 from ..._core.compiled import kernel
 from ..._core.elementary import log1p, log_rising_ratio
 from ..._core.types import Array
 from .likelihood import START_STEPS, Likelihood, Point
-from .signature import Signature
+from .signature import Signature, mean_size
 
 # Stray RNA gives every gene this share of the average marker, so that no count is impossible.
 _STRAY = 0.01
@@ -52,7 +51,7 @@ def shallowness(y: Array) -> tuple[float, float]:
     median = sizes.item(-1 - (np.count_nonzero(y > 0) - 1) // 2)
     if sizes[0] < 0:
         sizes = np.sort(np.abs(y))
-    average = dasum(sizes) / len(y)
+    average = mean_size(sizes)
     # In shallow counts, that median is one count or a few.
     zeros, step = _zeros_and_step(sizes, max(_OF_AVERAGE * average, _OF_COUNT * median))
     return ramp(zeros, *_ZEROS) * ramp(average / step, *_DEPTHS), step

@@ -13,7 +13,7 @@ from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
 from .nnls import nonnegative_fit
-from .signature import Signature
+from .signature import Signature, mean_size
 
 # The steps of reweighted least squares in a start. More save the solver less than they cost.
 START_STEPS = 3
@@ -57,7 +57,7 @@ class Likelihood(ABC):
         self.n_types, self.n_genes = signature.means.shape
         self.lower, self.upper = _bounds(self.n_types, self.noise_lower, self.noise_upper)
         # In the reference's units the amounts sum to about one, whatever the sample's units.
-        self.unit = dasum(y) / self.n_genes / (signature.level or 1) if fit_scale else 1.0
+        self.unit = mean_size(y) / (signature.level or 1) if fit_scale else 1.0
         self.y = y / self.unit
 
     def rehearsal(self) -> Self | None:

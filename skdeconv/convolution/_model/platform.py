@@ -7,7 +7,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dasum
 
 from ..._core.compiled import kernel
 from ..._core.elementary import log1p
@@ -15,7 +14,16 @@ from ..._core.types import Array
 from .covariance import sum_of_logs
 from .likelihood import START_STEPS, Likelihood, Point
 from .nnls import nonnegative_minimum
-from .signature import ERROR, MEAN, SIZE, VARIANCE, Signature, add_amount_slopes, mix_layers
+from .signature import (
+    ERROR,
+    MEAN,
+    SIZE,
+    VARIANCE,
+    Signature,
+    add_amount_slopes,
+    mean_size,
+    mix_layers,
+)
 
 
 class Noise(NamedTuple):
@@ -47,8 +55,8 @@ class PlatformLikelihood(Likelihood):
         super().__init__(signature, y, fit_scale)
         # A zero stands for anything too small to be recorded, so the more zeros, the coarser.
         sizes = np.abs(self.y)
-        average = dasum(sizes) / self.n_genes
-        zeros = 1 - dasum(np.minimum(sizes / (_NEAR_ZERO * average), 1)) / self.n_genes
+        average = mean_size(sizes)
+        zeros = 1 - mean_size(np.minimum(sizes / (_NEAR_ZERO * average), 1))
         self.least_variance = (min(max(zeros / 10, _FINEST), _COARSEST) * average) ** 2
         # Work space for the evaluations, and the part that the density reads.
         self._steps, self._by_mixed = np.empty((9, self.n_genes)), np.empty((4, self.n_genes))
@@ -60,7 +68,7 @@ class PlatformLikelihood(Likelihood):
         if improve:
             # Counting y in the size keeps a gene far above its mean from taking over.
             sizes = amounts.dot(layers[SIZE]) + np.abs(y)
-            sizes += 0.01 * dasum(sizes) / self.n_genes
+            sizes += 0.01 * mean_size(sizes)
             amounts = self._least_squares(y, sizes * sizes)
 
         parts, design = np.empty((5, self.n_genes)), np.empty((4, self.n_genes))

@@ -63,6 +63,15 @@ class Signature(Aligned):
         return Signature(means, self.covariances.take(genes), errors, sketch)
 
 
+@kernel
+def mean_size(values: Array) -> float:
+    """NumPy's mean takes microseconds, and BLAS's sum rounds by where an array lies in memory."""
+    total = 0.0
+    for g in range(len(values)):
+        total += abs(values[g])
+    return total / len(values)
+
+
 def mix_layers(layers: Array, amounts: Array) -> Array:
     """Shape (4, n_genes): the layers of a mixture. Entries after the amounts are ignored."""
     mixed = np.zeros((len(layers), layers.shape[2]))

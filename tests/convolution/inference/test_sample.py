@@ -150,3 +150,9 @@ def test_comparisons_get_the_markers_that_each_sample_was_fitted_on(study):
     is_used = np.isfinite(mixed.values)
     assert is_used.sum(axis=1).tolist() == model.diagnose(bulk).n_markers.tolist()
     assert mixed.genes[is_used[1]].tolist() == markers.tolist()
+
+
+def test_a_result_repeats_to_the_last_bit_on_many_markers(study):
+    model = ConvolutionDeconvolver(study.model.reference_, n_markers="all").fit()
+    found = model.predict(study.bulk.iloc[[0, 1] * 20])
+    assert len(np.unique(found, axis=0)) == 2

@@ -11,12 +11,11 @@ from tqdm import tqdm
 
 from .._core.messages import listing, warn
 from .._core.types import Array
-from ._inference.average import average, average_profiles, known_shares
 from ._inference.batch import Findings, Task, analyse
 from ._inference.faults import UNFITTED, Fault, report_faults
 from ._inference.intervals import absence, interval
 from ._inference.plan import Plan, make_plan
-from ._inference.profiles import profiles
+from ._inference.profiles import average_profiles, profiles
 from ._inference.sample import DIAGNOSTICS, Sample
 from ._inputs.choices import UNKNOWN, read_sizes, read_types
 from ._inputs.samples import Samples, require_genes_for_unknown
@@ -37,7 +36,7 @@ class Mixture(NamedTuple):
 
 
 class Engine:
-    """The atlases, each with its plan. The methods take ``samples`` as each atlas reads them."""
+    """Atlases of the same reported types, and their plans. ``samples`` are as each reads them."""
 
     # What the estimator sets for each call.
     n_jobs: int | None = None
@@ -55,21 +54,12 @@ class Engine:
         self.types = read_types([atlas.cell_types for atlas in atlases], unknown, type_groups)
         for atlas in atlases:
             _check_options(atlas, unknown, options["fit_scale"], options["fit_noise"])
-            is_given = not (cell_size is None or isinstance(cell_size, str))
-            sizes = read_sizes(cell_size, atlas.cell_types) if is_given else cell_size
             members = self.types.members_among([*atlas.cell_types, *[UNKNOWN] * unknown])
+            sizes = cell_size
+            if not (cell_size is None or isinstance(cell_size, str)):
+                groups = self.types.reported[members.argmax(axis=0)[: len(atlas.cell_types)]]
+                sizes = read_sizes(cell_size, atlas.cell_types, groups)
             self.plans.append(make_plan(atlas, unknown, sizes, members, **options))
-        self.has = np.array([plan.members.any(axis=1) for plan in self.plans])
-        if not self.has.all(axis=0).any():
-            raise ValueError(
-                "The references have no cell type in common, so their results cannot be averaged. "
-                "Give the same type the same name in each, or join its names with type_groups."
-            )
-        if unknown and not self.has.all():
-            raise ValueError(
-                "With unknown=True the references need the same cell types, but only some have "
-                f"{listing(self.types.reported[~self.has.all(axis=0)])}."
-            )
 
     def running(self, n_jobs: int | None, verbose: bool) -> Self:
         engine = copy(self)
@@ -77,18 +67,15 @@ class Engine:
         return engine
 
     def proportions(self, samples: list[Samples]) -> Array:
-        return self._average(self._analyse(samples))[0]
+        return self._average(self._analyse(samples))
 
     def intervals(self, samples: list[Samples], level: float) -> Array:
         """Shape (n_samples, 2, n_reported): the lower and the upper bounds."""
-        found = self._analyse(samples, partial(interval, level=level), (2, self.has.shape[1]))
-        scales = self._average(found)[1][..., None, None]
-        return average(scales * [one.results for one in found], self.has)
+        return self._mean(samples, partial(interval, level=level))
 
     def tests(self, samples: list[Samples]) -> Array:
         """Shape (n_samples, 2, n_reported): the statistics for absence, and their p-values."""
-        found = self._analyse(samples, absence, (2, self.has.shape[1]))
-        return average(np.array([one.results for one in found]), self.has)
+        return self._mean(samples, absence)
 
     def diagnostics(self, samples: list[Samples]) -> dict[str, Array]:
         found = self._analyse(samples, Sample.diagnostics, (len(DIAGNOSTICS),))
@@ -108,29 +95,15 @@ class Engine:
         self._report(samples, found)
         if len(found) == 1:
             return found[0].results
-        return average_profiles([one.results for one in found], np.array(twins) >= 0, self.has)
+        return average_profiles([one.results for one in found], np.array(twins) >= 0)
 
     def mixtures(
         self, samples: list[Samples], all_genes: bool
     ) -> tuple[Array, Array, list[Mixture]]:
         """The proportions, each sample's least unexplained share, and each reference's fit."""
-        found, mixtures = self._analyse(samples), []
-        for one, plan, own in zip(samples, self.plans, found, strict=True):
-            atlas, n_known = one.atlas, len(one.atlas.cell_types)
-            is_used = np.full((len(own.markers), len(one.shared)), True)
-            if not all_genes:
-                is_used = np.array([np.isin(one.shared, used) for used in own.markers])
-            genes = one.shared[is_used.any(axis=0)]
-            values = np.vstack(one.map_parts(partial(Samples.dense, genes=genes)))
-            values[~is_used[:, is_used.any(axis=0)]] = np.nan
-            yields = plan.calibration.yields * plan.calibration.factors[:n_known]
-            means = atlas.profiles.means[:, genes] / yields[:, None]
-            names = genes if atlas.genes is None else atlas.genes[genes]
-            shares, members = own.shares[:, :n_known], plan.members[:, :n_known]
-            targets, firsts = np.unique(one.targets, return_index=True)
-            columns = firsts[np.searchsorted(targets, genes)]
-            mixtures.append(Mixture(names, values, means, shares, members, columns))
-        return self._average(found)[0], _unexplained(samples).min(axis=0), mixtures
+        found = self._analyse(samples)
+        mixtures = list(map(partial(_mixture, all_genes), samples, self.plans, found))
+        return self._average(found), _unexplained(samples).min(axis=0), mixtures
 
     def calibrated(self, samples: list[Samples], truth: Array, may_be_percent: bool) -> Self:
         """A twin whose references each bring ``samples`` close to ``truth``."""
@@ -138,13 +111,12 @@ class Engine:
         twin.atlases = list(self.atlases)
         twin.plans = [replace(plan, learnt=None) for plan in self.plans]
         found = twin._analyse(samples, Sample.known, (1,))
-        estimates = twin._average(found)[0]
+        estimates = twin._average(found)
         fitted = ~np.isnan(estimates[:, 0])
-        truth, estimates = truth[fitted], estimates[fitted]
-        truth = shares_of_whole(truth, estimates, may_be_percent)
+        truth = shares_of_whole(truth[fitted], estimates[fitted], may_be_percent)
         for r, (plan, one) in enumerate(zip(twin.plans, found, strict=True)):
             fit = one.shares[fitted], one.results[fitted, 0]
-            learnt = learn_calibration(plan.yields, plan.members, *fit, truth, estimates)
+            learnt = learn_calibration(plan.yields, plan.members, *fit, truth)
             twin.plans[r] = replace(plan, learnt=learnt)
             twin.atlases[r] = replace(twin.atlases[r], calibration=learnt)
         return twin
@@ -183,13 +155,16 @@ class Engine:
                 parts = samples.map_parts(partial(work, self.n_jobs, bar.update))
         return Findings(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _average(self, found: list[Findings]) -> tuple[Array, Array]:
-        """The proportions, and how much of each sample each reference's types make up."""
+    def _average(self, found: list[Findings]) -> Array:
+        """The proportions of the reported types."""
         pairs = zip(found, self.plans, strict=True)
-        each = np.array([np.einsum("ij,kj->ik", one.shares, plan.members) for one, plan in pairs])
-        scales = known_shares(each, self.has)
-        proportions = average(scales[..., None] * np.minimum(each, 1), self.has)
-        return proportions, scales
+        each = [np.einsum("ij,kj->ik", one.shares, plan.members) for one, plan in pairs]
+        return np.minimum(each, 1).mean(axis=0)
+
+    def _mean(self, samples: list[Samples], task: Task) -> Array:
+        """The references' average of a task that gives two values for each reported type."""
+        found = self._analyse(samples, task, (2, len(self.types.reported)))
+        return np.mean([one.results for one in found], axis=0)
 
     def _report(self, samples: list[Samples], found: list[Findings]) -> None:
         """Name the faulty samples. One that any reference cannot fit has no results at all."""
@@ -232,6 +207,27 @@ def _warn_if_confounded(
             f"{subject} cannot tell these cell types apart: {names}. Their sum is sound, but "
             "not how it is split. Report it with type_groups, or add reference cells."
         )
+
+
+def _mixture(all_genes: bool, samples: Samples, plan: Plan, found: Findings) -> Mixture:
+    atlas, n_known = samples.atlas, len(samples.atlas.cell_types)
+    means = atlas.profiles.means
+    genes, columns = np.unique(samples.targets, return_index=True)
+    if all_genes:
+        is_used = (genes >= 0) & np.isfinite(means[:, genes]).any(axis=0, keepdims=True)
+    else:
+        is_used = np.array([np.isin(genes, markers) for markers in found.markers])
+    kept = is_used.any(axis=0)
+    genes, columns = genes[kept], columns[kept]
+    values = np.vstack(samples.map_parts(partial(Samples.dense, genes=genes)))
+    np.copyto(values, np.nan, where=~is_used[:, kept])
+    yields = plan.calibration.yields * plan.calibration.factors[:n_known]
+    means = means[:, genes] / yields[:, None]
+    # A borrowed type has no value for the genes that its lender lacks.
+    means = np.where(np.isnan(means), np.nanmean(means, axis=0), means)
+    names = genes if atlas.genes is None else atlas.genes[genes]
+    shares, members = found.shares[:, :n_known], plan.members[:, :n_known]
+    return Mixture(names, values, means, shares, members, columns)
 
 
 def _unexplained(samples: list[Samples]) -> Array:

@@ -26,7 +26,7 @@ from .._core.validation import (
     validated,
 )
 from ._engine import Engine, Mixture
-from ._inputs.choices import read_markers
+from ._inputs.choices import read_markers, read_types
 from ._inputs.expression import Expression
 from ._inputs.pairing import Pairing
 from ._inputs.proportions import (
@@ -36,6 +36,7 @@ from ._inputs.proportions import (
     true_proportions,
 )
 from ._inputs.samples import Samples
+from ._learn.borrowing import with_every_type
 from ._learn.markers import MarkerChoice, with_markers
 from ._learn.rows import learn_atlas
 from ._model.atlas import Atlas
@@ -59,7 +60,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
     reference : Reference or list of Reference, optional
         A signature matrix, known profiles, or another deconvolver's ``reference_``. ``fit`` then
         ignores its arguments. Several are fitted apart, and their results are averaged after
-        ``type_groups``. A type that one lacks comes from those that have it.
+        ``type_groups``. One that lacks a type borrows its profile, on the genes that both have.
     n_markers : int, "auto" or "all", default="auto"
         The most genes to pick for each type against all others; a third as many are added for
         each pair of types. "auto" is 60, but keeps every gene of a table with at most 500, and
@@ -85,7 +86,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         scale nor noise, ``predict`` maximises :func:`loglik_multivariate`.
     cell_size : "reference", None or mapping, default="reference"
         Each type's RNA content. "reference" takes it from the reference rows' totals and gives
-        cell fractions, as does a mapping from type to size. None gives RNA fractions.
+        cell fractions, as does a mapping from type, or from group, to size. None gives RNA
+        fractions.
     align_genes : bool, default=True
         Whether to match genes by name. If False, the columns must be exactly those of ``fit``.
     gene_aliases : mapping, optional
@@ -238,10 +240,7 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             given, atlases = [], [atlas]
         else:
             given, halves = self._given(), None
-            atlases = [self._adopt(one._atlas) for one in given]
-            self._pairings = [
-                self._pairing(one.genes, one.profiles.means.shape[1], one) for one in atlases
-            ]
+            atlases = self._adopt([one._atlas for one in given])
         default_tol = _NOISY_TOL if self.fit_noise else _EXACT_TOL
         tol = default_tol if isinstance(self.tol, str) else self.tol
         self._engine = Engine(
@@ -279,7 +278,16 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             self.feature_names_in_ = label_array(labels)
         return atlas, halves
 
-    def _adopt(self, atlas: Atlas) -> Atlas:
+    def _adopt(self, atlases: list[Atlas]) -> list[Atlas]:
+        self._pairings = [
+            self._pairing(one.genes, one.profiles.means.shape[1], one) for one in atlases
+        ]
+        types = read_types([one.cell_types for one in atlases], False, self.type_groups)
+        indexes = [pairing.index for pairing in self._pairings]
+        atlases = with_every_type(atlases, indexes, types, bool(self.unknown))
+        return list(map(self._with_markers, atlases))
+
+    def _with_markers(self, atlas: Atlas) -> Atlas:
         choice: MarkerChoice = self.n_markers
         n_types, n_genes = atlas.profiles.means.shape
         if self.markers is not None:

@@ -36,7 +36,7 @@ def deviance(sample: Sample, members: Array, share: float) -> float:
 def bound(sample: Sample, members: Array, end: int, z: float) -> float:
     """The share, on the way from the estimate to ``end``, where the deviance is ``z²``."""
     inner = min(float(members @ sample.shares), 1.0)
-    if members.all() or not members.any():
+    if members.all():
         return inner
     known = {inner: -z}
 

@@ -34,8 +34,7 @@ _MESSAGES = {
     Fault.FALSE_ZEROS: "Sample {} is zero on genes that every cell type expresses strongly, as "
     "when a join of tables fills in zeros. Its zeros are taken as not measured. Use NaN for those.",
     Fault.UNEXPLAINED: "The reference cannot explain sample {}, whose proportions mean little. "
-    "Check its gene names and its tissue, look at diagnose(), or allow for other cells with "
-    "unknown=True.",
+    "Check its gene names, its tissue and the reference's cell types, and look at diagnose().",
     Fault.NOT_CONVERGED: "The fit did not converge for sample {}. Raise max_evals, or check with "
     "diagnose() that the reference suits it.",
 }
@@ -44,7 +43,7 @@ _MESSAGES = {
 def report_faults(each: Array, table: Expression, needed: int) -> Array:
     """Name the faulty samples, from ``each`` reference's faults, and mark those without results."""
     faults = np.bitwise_or.reduce(each)
-    # Whole blood needs only one reference that has its neutrophils.
+    # A sample is explained if any one reference explains it.
     faults &= np.bitwise_and.reduce(each) | ~int(Fault.UNEXPLAINED)
     absent = " (absent sparse entries are zeros)" * table.chunks.is_sparse
 

@@ -101,7 +101,7 @@ def _allowances(sample: Sample) -> _Allowances:
     # What varies between samples remains, and so does the error of the constant part's estimate.
     n_members, varying = members.sum(axis=1), 1 - _CONSTANT_PART
     left = varying + 1 / (1 / _CONSTANT_PART + calibration.n_samples / varying)
-    averages = members / np.maximum(n_members, 1)[:, None]
+    averages = members / n_members[:, None]
     left_in_group, is_part = averages @ left, n_members < n_types
     # A group has the error of one type, as its members mostly pick up each other's signal.
     absolute_errors = np.sqrt(absolute * left_in_group * is_part)

@@ -46,7 +46,7 @@ class Plan(Aligned):
     yields: Array  # converts each known type's amount to cells or to RNA
     sizes: Sizes  # their errors are zero where the yields do not rest on them
     learnt: Calibration | None
-    members: Array  # (n_reported, n_fitted): the fitted types that each result sums, if any
+    members: Array  # (n_reported, n_fitted): the fitted types that each result sums
     fit_scale: bool
     fit_noise: bool
     marker_bias: float | None  # None follows each sample's misfit

@@ -36,7 +36,19 @@ def profiles(sample: Sample, genes: Array) -> Array:
     if members.sum(axis=1).max() == 1:
         return fitted[members.argmax(axis=1)]
     weights = np.where((members @ amounts > 0)[:, None], members * amounts, members)
-    return weights / (weights.sum(axis=1, keepdims=True) + 1e-300) @ fitted
+    return weights / weights.sum(axis=1, keepdims=True) @ fitted
+
+
+def average_profiles(each: list[Array], has_gene: Array) -> Array:
+    """The references' average, in the units and on the genes of the first.
+
+    ``each`` one's profiles have shape (n_samples, n_types, n_genes) on the genes that it has.
+    """
+    total = np.zeros_like(each[0])
+    for own, genes in zip(each, has_gene, strict=True):
+        units = each[0][..., genes].sum(axis=(1, 2)) / (own.sum(axis=(1, 2)) + 1e-300)
+        total[..., genes] += units[:, None, None] * own
+    return total / has_gene.sum(axis=0)
 
 
 def _most_probable(sample: Sample) -> Array:

@@ -76,13 +76,18 @@ def _owners(cell_types: list[Any], type_groups: Mapping[Any, Any]) -> dict[int, 
     return owners
 
 
-def read_sizes(sizes: Any, cell_types: Array) -> Array:
-    """One positive size a type, from a mapping or a sequence in the types' order."""
+def read_sizes(sizes: Any, cell_types: Array, groups: Array | None = None) -> Array:
+    """One positive size a type, from a mapping or a sequence in the types' order.
+
+    ``groups`` are the names that the types are reported under, which serve if their own are absent.
+    """
     if hasattr(sizes, "keys"):
         names = list(sizes.keys())
         positions = match_labels(cell_types, names)
-        if (positions < 0).any():
-            raise ValueError(f"No cell size is given for {listing(cell_types[positions < 0])}.")
+        groups = cell_types if groups is None else groups
+        positions = np.where(positions < 0, match_labels(groups, names), positions)
+        if lacking := list(dict.fromkeys(groups[positions < 0].tolist())):
+            raise ValueError(f"No cell size is given for {listing(lacking)}.")
         sizes = [sizes[names[i]] for i in positions]
     values = np.array(sizes, float)
     if values.shape != cell_types.shape:

@@ -46,17 +46,13 @@ def _are_percent(totals: Array, estimated: Array) -> bool:
 
 
 def learn_calibration(
-    yields: Array, members: Array, shares: Array, known: Array, truth: Array, guess: Array
+    yields: Array, members: Array, shares: Array, known: Array, truth: Array
 ) -> Calibration:
     """What brings one reference's fitted ``shares`` close to ``truth``. A group shares a factor.
 
-    ``truth`` is NaN where a reported type was not measured, and ``guess`` estimates all of them.
+    ``truth`` is NaN where a reported type was not measured.
     ``known`` is the share that the known types seemed to have, before it was capped at one.
     """
-    has = members.any(axis=1)
-    if not has.all():  # the other types split what is left by those that this reference lacks
-        lacking = np.where(np.isnan(truth), guess, truth)[:, ~has].sum(axis=1)
-        members, truth = members[has], truth[:, has] / np.maximum(1 - lacking, 1e-9)[:, None]
     n_samples, estimates = np.isfinite(truth).sum(axis=0), shares @ members.T
     is_control = (truth[:, -1] == 0) & (shares.shape[1] > len(yields))
     if not is_control.any():

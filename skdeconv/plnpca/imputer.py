@@ -74,7 +74,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ----------
     q : int or "auto", default="auto"
         The number of latent factors. A learnt prior switches off those that the data do not
-        support. ``"auto"`` starts from plenty and keeps the rest; with ``times``, it is 1.
+        support. ``"auto"`` starts from plenty and keeps the rest; with ``times``, it is 1,
+        the site's level.
     times : "columns" or sequence of p numbers or dates, optional
         When each count column was counted, so that near times inform each other. ``"columns"``
         reads them from the count columns' labels. Without it, the columns have no order.
@@ -406,7 +407,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             over ``q`` prefers the smallest rank that does as well.
         """
         found = self._criteria(X, sample_weight)
-        n_idle = self.q_ - self._forecaster.parameters.q
+        # With times no factor is switched off, so each one after the level must pay its way.
+        n_idle = self.q_ - (self._forecaster.parameters.q if self.times_ is None else 1)
         return found.elbo / found.n_rows - n_idle * idle_factor_price(self._n_rows)
 
     def bic(self, X: Table, sample_weight: ArrayLike | None = None) -> float:

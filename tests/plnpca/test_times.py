@@ -69,6 +69,15 @@ def test_a_covariate_gives_its_groups_their_own_trends():
     assert slope(filled[50:].sum(0)) - slope(filled[:50].sum(0)) == pytest.approx(0.13, abs=0.015)
 
 
+def test_a_second_factor_finds_sites_that_swing_against_each_other():
+    rng = np.random.default_rng(0)
+    expected = np.exp(rng.normal(3, 0.7, (80, 1)) + rng.normal(0, 0.5, (80, 1)) * (-1) ** YEARS)
+    X = np.where(rng.random(expected.shape) < 0.3, np.nan, rng.poisson(expected))
+    fills = (PLNPCAImputer(q, times=YEARS).fit_transform(X)[np.isnan(X)] for q in (1, 2))
+    one, two = (poisson_deviance(expected[np.isnan(X)], each) for each in fills)
+    assert two < 0.2 * one
+
+
 def seasonal_survey():
     """Six years of eight seasons. The peak shifts between years, and each site has its own."""
     rng, (years, seasons) = np.random.default_rng(0), np.divmod(np.arange(48), 8)

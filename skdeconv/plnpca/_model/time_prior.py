@@ -21,7 +21,8 @@ from .timeline import Timeline
 _TYPICAL = {
     "intercept": {"smooth": 0.1, "year": 0.2},
     "covariate": {"mean": 1.0, "slope": 0.1, "smooth": 0.1, "column": 0.05},
-    "loading": {"rough": 0.07},
+    "loading": {"rough": 0.07},  # of the first factor, which is the sites' level
+    "further loading": {"rough": 0.1},
 }
 _TYPICAL_WITH_SEASONS = {
     "intercept": {"season": 0.3, "same season": 0.1, "year's season": 0.1, "column": 0.1},
@@ -29,9 +30,9 @@ _TYPICAL_WITH_SEASONS = {
     "loading": {"season": 0.1},
 }
 _TYPICAL_MARKS = 0.5, 0.07  # how late a site was counted competes with the trend, so it gets less
-# How many effects each typical value is worth. The largest sites multiply any noise in the
-# loadings, and they decide the totals. A year's two make it Student's t, so a crash is believed.
-_DEGREES = {"intercept": 1, "covariate": 1, "loading": 30, "year": 2}
+# How many effects a typical value is worth, if more than one. The largest sites multiply any noise
+# in the loadings. A year's two make it Student's t, so that a crash is believed.
+_DEGREES = {"loading": 30, "year": 2}
 _FREE_VARIANCE = 100.0
 _SWEEPS = 3  # of the variances in one round
 
@@ -69,7 +70,8 @@ class Kernels(NamedTuple):
             "same season": timeline.season_steps[:, None] == timeline.season_steps,
             "year's season": same_time * season,
         }
-        roles = np.array((["intercept"] + ["covariate"] * d)[:d] + ["loading"] * q)
+        names = "intercept", "covariate", "loading", "further loading"
+        roles = np.repeat(names, [min(d, 1), max(d - 1, 0), 1, q - 1])
         tables = [_TYPICAL, _TYPICAL_WITH_SEASONS][: 1 + timeline.has_seasons]
         terms = [(role, *term) for by in tables for role in by for term in by[role].items()]
         of_roles, names, sds = zip(*terms, strict=True)
@@ -83,7 +85,7 @@ class Kernels(NamedTuple):
             names.index("year"),
             e,
             np.r_[np.square(sds), np.ones(n_times), np.square(_TYPICAL_MARKS)],
-            np.r_[[_DEGREES[role] for role in of_roles], [_DEGREES["year"]] * n_times, 1, 1],
+            np.r_[[_DEGREES.get(role, 1) for role in of_roles], [_DEGREES["year"]] * n_times, 1, 1],
         )
 
 

@@ -120,8 +120,8 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     tol : float or "auto", default="auto"
         The fit stops when a round of the solver raises the evidence lower bound (ELBO) by less
         than this for each observed cell. The fills then move by about ``sqrt(2 * tol)`` standard
-        deviations of a count. ``"auto"`` is 1e-3 or, with ``alpha=0``, stops where
-        :func:`miss_plnpca` does.
+        deviations of a count. ``"auto"`` is 1e-3, and 1e-4 with covariates or zero inflation,
+        whose coefficients settle later. With ``alpha=0`` it stops where :func:`miss_plnpca` does.
     max_iter : int, default=300
         The most rounds of the solver.
     random_state : int, RandomState or None, default=None

@@ -14,7 +14,8 @@ from .rounds import SETTLING_ROUNDS, Fit, StoppingRule, maximize
 from .row_posteriors import guess_rows, solve_rows
 from .start import adapt_to_table, add_factors, initial_parameters
 
-_TOL = 1e-3
+# Coefficients lie along ridges that hardly move the fills, so they settle later.
+_TOL, _TOL_FOR_EFFECTS = 1e-3, 1e-4
 _START_RANKS = 15, 30, 60  # the next, if the data use every factor of one
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
 _ROW_STEPS_AT_START = 2
@@ -34,7 +35,10 @@ def stopping_rule(
     """
     if tol == "auto" and not model.bayesian:
         return StoppingRule(max_rounds=max_rounds)  # that of miss_plnpca, to agree with it
-    gain = (_TOL if tol == "auto" else tol) * table.observed_weight.sum()
+    if tol == "auto":
+        has_effects = table.design.shape[1] > 1 or table.cell_design.size or model.zero_inflation
+        tol = _TOL_FOR_EFFECTS if has_effects else _TOL
+    gain = tol * table.observed_weight.sum()
     return StoppingRule(ftol_rel=0, ftol_abs=gain, max_rounds=max_rounds)
 
 

@@ -117,7 +117,7 @@ def test_the_exact_model_says_when_it_overshoots():
 
 def test_presence_probabilities_are_bayes_rule_under_the_truth():
     data = make_counts(2000, 8, n_covariates=1, presence=0.6, mean_count=3, random_state=0)
-    imputer = PLNPCAImputer(2, covariates=data.covariates, zero_inflation=True, tol=1e-4)
+    imputer = PLNPCAImputer(2, covariates=data.covariates, zero_inflation=True)
     imputer.fit(data.data)
     counts, found = data.data[:, :8], imputer.presence_probability(data.data)
     prior = 1 / (1 + np.exp(-data.presence_intercept - data.data[:, 8:] @ data.presence_coef.T))

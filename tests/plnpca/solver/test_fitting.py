@@ -49,3 +49,12 @@ def test_the_round_after_a_pilot_ends_well_within_a_standard_error(monkeypatch):
     assert np.abs((piloted.coef_ - whole.coef_) / whole.coef_se_).max() < 0.5
     assert_allclose(piloted.coef_se_, whole.coef_se_, rtol=0.1)
     assert_allclose(piloted.totals(X, n_draws=1)[:, 0], whole.totals(X, n_draws=1)[:, 0], rtol=0.02)
+
+
+def test_coefficients_have_settled_by_default_where_the_fills_do_so_sooner():
+    data = make_counts(2000, 8, n_covariates=1, presence=0.6, mean_count=3, random_state=0)
+    default, long = (
+        PLNPCAImputer(covariates=data.covariates, zero_inflation=True, tol=tol).fit(data.data)
+        for tol in ("auto", 1e-6)
+    )
+    assert np.abs((default.coef_ - long.coef_) / long.coef_se_).max() < 0.5

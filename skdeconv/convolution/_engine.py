@@ -50,7 +50,8 @@ class Engine:
         cell_size: Any,
         **options: Any,
     ) -> None:
-        self.atlases, self.plans = atlases, []
+        self.atlases = atlases
+        self.plans: list[Plan] = []
         self.types = read_types([atlas.cell_types for atlas in atlases], unknown, type_groups)
         for atlas in atlases:
             _check_options(atlas, unknown, options["fit_scale"], options["fit_noise"])

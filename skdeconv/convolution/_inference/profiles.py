@@ -15,11 +15,8 @@ def profiles(sample: Sample, genes: Array) -> Array:
     columns = np.searchsorted(panel.genes, genes)
     fitted = _most_probable(sample).take(columns, axis=1)
     if sample.plan.fit_noise:
-        y, faint = (
-            np.maximum(sample.values[columns] / sample.unit, 0),
-            _FAINT * panel.probes.average,
-        )
-        fitted = np.maximum(fitted, 0)
+        y = np.maximum(sample.values[columns] / sample.unit, 0)
+        fitted, faint = np.maximum(fitted, 0), _FAINT * panel.probes.average
         mean = amounts @ fitted
         y = np.where(np.isnan(y), mean, y)
         if sample.plan.unknown:  # the excess is the unknown type's, as far as there is one

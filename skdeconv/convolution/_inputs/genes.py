@@ -84,10 +84,8 @@ class _OtherNames:
         is_known = positions >= 0
         for key, at in zip(map(_key, names[is_known]), positions[is_known].tolist(), strict=True):
             owners[key] = at if owners.get(key, at) == at else ABSENT
-        self.index, self.positions = (
-            LabelIndex(owners, (_key, _loose)),
-            label_array(owners.values()),
-        )
+        self.index = LabelIndex(owners, (_key, _loose))
+        self.positions = label_array(owners.values())
 
     def find(self, names: Array) -> Array:
         if not len(self.positions):
@@ -100,9 +98,8 @@ class _OtherNames:
 def _split(names: Array) -> tuple[Array, Array]:
     """The parts of all the labels that have several, after the position of each one's label."""
     parts = list(map(_parts, names))
-    return np.repeat(np.arange(len(parts)), np.fromiter(map(len, parts), int)), label_array(
-        chain(*parts)
-    )
+    owners = np.repeat(np.arange(len(parts)), np.fromiter(map(len, parts), int))
+    return owners, label_array(chain(*parts))
 
 
 def _find(index: LabelIndex, names: Array) -> Array:
@@ -113,10 +110,8 @@ def _find(index: LabelIndex, names: Array) -> Array:
     # A gene that the reference lacks is not added to a namesake that is there itself.
     loosely[np.isin(loosely, found)] = ABSENT
     spellings: dict[int, set[str]] = {}
-    for name, position in zip(
-        names[left[loosely >= 0]], loosely[loosely >= 0].tolist(), strict=True
-    ):
-        spellings.setdefault(position, set()).add(_key(name))
+    for i in np.flatnonzero(loosely >= 0):
+        spellings.setdefault(loosely[i], set()).add(_key(names[left[i]]))
     loosely[np.isin(loosely, [at for at, own in spellings.items() if len(own) > 1])] = AMBIGUOUS
     found[left] = loosely
     return found

@@ -27,11 +27,8 @@ def check_rows(rows: Array, peak: float, means: Array, variances: Array | None) 
             "linear scale. Pass raw counts, which also hold the cell sizes. For an AnnData, name "
             'their layer, or pass layer="raw".'
         )
-    if (
-        has_shape
-        and has_logged_peak(np.array(peak))
-        and np.mean(list(map(_are_counts, rows))) <= 0.5
-    ):
+    is_low = has_shape and has_logged_peak(np.array(peak))
+    if is_low and np.mean(list(map(_are_counts, rows))) <= 0.5:
         warn(
             f"The reference's largest value is only {peak:.3g}, so it may be on a log scale. RNA "
             "mixes on a linear scale: undo any logarithm. If it is linear, multiply it by 1,000."

@@ -133,10 +133,8 @@ def _rows_by_label(ours: Any, theirs: Any, samples: Array, name: str) -> Array:
 
 def _by_type(values: Array, labels: list[Any], types: Types, name: str) -> Array:
     """A column holds a reported type, or one of the fitted types that a group sums."""
-    as_reported, as_fitted = (
-        match_labels(labels, types.reported),
-        match_labels(labels, types.fitted),
-    )
+    as_reported = match_labels(labels, types.reported)
+    as_fitted = match_labels(labels, types.fitted)
     as_fitted[as_reported >= 0] = -1
     is_stranger = (as_reported < 0) & (as_fitted < 0) & ~np.isnan(values).all(axis=0)
     if strangers := [labels[i] for i in np.flatnonzero(is_stranger)]:

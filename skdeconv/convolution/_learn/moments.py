@@ -98,10 +98,9 @@ def donor_depths(depths: Array, types: Array, donors: Array) -> Array:
     pairs = np.ravel_multi_index((donors, types), shape)
     counts = np.bincount(pairs, depths > 0, np.prod(shape)).reshape(shape)
     totals = np.bincount(pairs, depths, np.prod(shape)).reshape(shape)
-    scales = np.ones(shape[0])
+    scales, seen = np.ones(shape[0]), counts.sum(axis=1)
     for _ in range(_DEPTH_ROUNDS):
         sizes = (totals / scales[:, None]).sum(axis=0) / counts.sum(axis=0)
-        seen = counts.sum(axis=1)
         scales = np.where(seen > 0, (totals / sizes).sum(axis=1) / np.maximum(seen, 1), 1)
     return scales
 

@@ -258,10 +258,8 @@ def _residuals(mixed: Array, y: Array, least_variance: float, parts: Array) -> t
     typical, spread = 0.0, 1e-300
     for g in range(len(y)):
         mean, size, variance = mixed[MEAN, g], mixed[SIZE, g], mixed[VARIANCE, g]
-        known, biased = (
-            mixed[ERROR, g] + least_variance,
-            mean * mean + _SPREAD_PER_PLATFORM * variance,
-        )
+        known = mixed[ERROR, g] + least_variance
+        biased = mean * mean + _SPREAD_PER_PLATFORM * variance
         # Close to mean * log(y / mean), by Carlson's formula, but finite for any y.
         seen, least = abs(y[g]), math.sqrt(known)
         middle = (size + seen + 4 * math.sqrt((size + least) * (seen + least))) / 6

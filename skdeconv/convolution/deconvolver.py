@@ -1,6 +1,8 @@
 """The scikit-learn estimator of cell-type proportions."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from itertools import islice
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -486,7 +488,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
             - ``r2``: the share of the markers' variance explained, on a log-like scale.
             - ``noise``: the standard deviation of the genes' log platform bias.
             - ``unexplained``: the share of the signal, on all shared genes, that no mixture
-              reproduces. It is mostly platform bias, so compare samples, not references.
+              reproduces, with strong genes weighted down. It is mostly platform bias, so compare
+              samples, not references.
         """
         samples = self._read(X)
         report = Bunch(**self._running().diagnostics(samples))
@@ -563,7 +566,8 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
         samples = []
         for atlas, pairing in zip(self._engine.atlases, self._pairings, strict=True):
             targets = pairing.targets(table, self.align_genes)
-            samples.append(Samples(table, atlas, targets, pairing.divisors(table, targets)))
+            divisors = pairing.divisors(table, targets)
+            samples.append(Samples(table, atlas, targets, divisors, pairing.index))
         return samples
 
     def _running(self) -> Engine:
@@ -571,6 +575,14 @@ class ConvolutionDeconvolver(TransformerMixin, BaseEstimator):
 
     def _by_type(self, values: Array, samples: list[Samples]) -> Table:
         return labelled(output_library(self), values, self.cell_types_, samples[0].table.index)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """scikit-learn shows only the start of a long dict, but takes seconds over the rest."""
+        brief = copy(self)
+        for name in ("gene_aliases", "gene_lengths"):
+            if type(table := getattr(self, name)) is dict:
+                setattr(brief, name, dict(islice(table.items(), N_CHAR_MAX)))
+        return BaseEstimator.__repr__(brief, N_CHAR_MAX)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

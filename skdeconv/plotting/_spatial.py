@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from .._core.chunks import is_chunked
 from .._core.frames import TableReader, is_anndata, refuse_other_order, row_index
 from .._core.messages import listing
 from .._core.sklearn_private import unlabelled
@@ -74,6 +75,10 @@ class SpatialDisplay(Display):
                     f"AnnData's keys: here {listing(keys) or 'none'}."
                 )
             coordinates = X.obsm[coordinates]
+        if hasattr(type(coordinates), "to_memory"):  # a frame of read_lazy
+            coordinates = coordinates.to_memory()
+        elif is_chunked(coordinates):
+            coordinates = np.asarray(coordinates)
         refuse_other_order(row_index(coordinates), row_index(X), "coordinates")
         return cls(unlabelled(model).predict(X), coordinates, model.cell_types_).plot(ax)
 

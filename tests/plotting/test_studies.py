@@ -73,3 +73,14 @@ def test_only_the_unknown_type_is_grey():
     points = TruthDisplay(shares, shares, names).plot().ax_.collections
     for marks in bars, points:
         assert [to_hex(mark.get_facecolor()) == GREY for mark in marks] == 9 * [False] + [True]
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize("key", ["array", "frame"])
+def test_coordinates_may_lie_in_a_file(model, tmp_path, key):
+    anndata, _ = pytest.importorskip("anndata"), pytest.importorskip("xarray")
+    adata = anndata.AnnData(DATA.bulk, obsm={"array": PLACES})
+    adata.obsm["frame"] = pd.DataFrame(PLACES, adata.obs_names, ["right", "up"])
+    adata.write_h5ad(tmp_path / "spots.h5ad")
+    lazy = anndata.experimental.read_lazy(tmp_path / "spots.h5ad")
+    assert_allclose(SpatialDisplay.from_estimator(model, lazy, key).coordinates, PLACES)

@@ -124,6 +124,8 @@ class Expression:
         return codes
 
     def _group_columns(self, groups: Any) -> list[Any]:
+        if hasattr(type(groups), "to_memory"):  # a frame of read_lazy
+            groups = groups.to_memory()
         if isinstance(groups, list | tuple) and 0 < len(groups) != self.n_rows:
             are_keys = is_anndata(self.source) and len(groups) <= len(self.source.obs.columns)
             if all(are_keys if isinstance(one, str) else np.ndim(one) == 1 for one in groups):

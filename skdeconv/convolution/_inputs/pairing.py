@@ -116,20 +116,29 @@ def _read_lengths(mapping: Any) -> tuple[Array, Array]:
 
 
 def overlap_message(
-    table: Expression, genes: Array | None, markers: Array, n_found: int, n_shared: int, needed: int
+    table: Expression,
+    index: GeneIndex | None,
+    markers: Array,
+    n_found: int,
+    n_shared: int,
+    needed: int,
 ) -> str:
     """Say how few markers a table has, and the likely reason."""
     theirs, rows = table.genes, table.index
     message = f"X has {n_found} of the {len(markers)} markers, and needs at least {needed}"
-    if genes is None or theirs is None:
+    if index is None or theirs is None:
         return f"{message}. It shares {n_shared} genes with the reference: check their names."
+    genes = index.genes
     message += (
         f"; its {len(theirs)} columns share {n_shared} of the reference's {len(genes)} genes. "
         f"The reference has {listing(genes[markers])}. X has {listing(theirs)}."
     )
-    if rows is not None and (GeneIndex(genes).find(label_array(rows)) >= 0).sum() >= needed:
+    if rows is not None and (index.find(label_array(rows)) >= 0).sum() >= needed:
         return f"{message} Its row names do match, so it has genes in rows: transpose it (X.T)."
-    if (our_scheme := naming_scheme(genes)) != (their_scheme := naming_scheme(theirs)):
+    our_scheme, their_scheme = naming_scheme(genes), naming_scheme(theirs)
+    if our_scheme != their_scheme and index.aliases is not None:
+        return f"{message} gene_aliases does not link its {their_scheme} to those {our_scheme}."
+    if our_scheme != their_scheme:
         return (
             f"{message} The reference has {our_scheme} and X has {their_scheme}: pass a mapping "
             "between them as gene_aliases. For human Ensembl ids and symbols, that is "

@@ -11,6 +11,7 @@ from ..._core.frames import to_dense
 from ..._core.types import Array
 from .._model.atlas import Atlas
 from .expression import Expression
+from .genes import GeneIndex
 from .pairing import overlap_message
 from .scale_checks import are_centred, are_logged, unexplained_share
 
@@ -22,14 +23,23 @@ LEAST_FOR_UNKNOWN = 1000
 
 
 class Samples:
-    """Bulk samples, whose columns over ``divisors`` are the genes ``targets`` of an atlas."""
+    """Bulk samples, whose columns over ``divisors`` are the genes ``targets`` of an atlas.
+
+    ``index`` is what found those by name.
+    """
 
     def __init__(
-        self, table: Expression, atlas: Atlas, targets: Array, divisors: Array | None = None
+        self,
+        table: Expression,
+        atlas: Atlas,
+        targets: Array,
+        divisors: Array | None = None,
+        index: GeneIndex | None = None,
     ) -> None:
         if divisors is not None:
             targets = np.where(np.isnan(divisors), -1, targets)
         self.table, self.atlas, self.targets, self.divisors = table, atlas, targets, divisors
+        self.index = index
         is_shared = np.zeros(atlas.profiles.means.shape[1], bool)
         is_shared[targets[targets >= 0]] = True
         self.shared = atlas.usable[is_shared[atlas.usable]]
@@ -105,7 +115,7 @@ class Samples:
         n_found, n_shared = np.isin(markers, self.shared).sum(), len(self.shared)
         if (n_shared if can_choose else n_found) < needed:
             raise ValueError(
-                overlap_message(self.table, self.atlas.genes, markers, n_found, n_shared, needed)
+                overlap_message(self.table, self.index, markers, n_found, n_shared, needed)
             )
 
 

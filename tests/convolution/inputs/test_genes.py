@@ -196,3 +196,27 @@ def test_wrong_lengths_are_named(study):
     model = fit(study.cells, study.labels, gene_lengths=dict.fromkeys(ALIASES, 1000))
     with pytest.raises(ValueError, match=r"gene_lengths lacks 600 of the 600.*gene_aliases"):
         model.predict(study.bulk)
+
+
+def test_the_advice_on_too_few_genes_allows_for_the_aliases(study):
+    by_id = renamed(study.bulk, "ENSG{:011}".format)
+    aliases = dict(zip(by_id, study.bulk, strict=True))
+    model = ConvolutionDeconvolver(study.model.reference_, gene_aliases=aliases).fit()
+    with pytest.raises(ValueError, match="transpose"):
+        model.predict(by_id.T)
+    with pytest.raises(ValueError, match="gene_aliases does not link its Ensembl ids"):
+        model.predict(renamed(study.bulk, "ENSMUSG{:011}".format))
+
+
+def test_printing_a_model_reads_only_the_start_of_its_aliases():
+    class Name(str):
+        n_printed = 0
+
+        def __repr__(self):
+            Name.n_printed += self == "last"
+            return super().__repr__()
+
+    aliases = {f"id{i}": Name("gene") for i in range(2000)} | {"z": Name("last")}
+    model = ConvolutionDeconvolver(gene_aliases=aliases)
+    assert "gene_aliases={'id0': 'gene'" in repr(model)
+    assert (Name.n_printed, len(model.gene_aliases)) == (0, 2001)

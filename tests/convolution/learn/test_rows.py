@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 
 from skdeconv import ConvolutionDeconvolver, make_pseudobulk
 from skdeconv._core import chunks
@@ -115,6 +116,8 @@ def test_a_cellxgene_file_works_as_it_comes(study, tmp_path, how):
     expected = ConvolutionDeconvolver().fit(study.cells[kept], study.labels[kept], donors[kept])
     assert_same(model, expected)
     assert_allclose(model.predict(study.bulk), expected.predict(study.bulk), atol=1e-7)
+    table = atlas[kept].obs[["donor_id"]]
+    assert_same(clone(model).fit(atlas[kept], "cell_type", table, "feature_name"), expected)
     by_values = ConvolutionDeconvolver(layer="raw")
     by_values.fit(atlas, atlas.obs["cell_type"], genes=atlas.raw.var["feature_name"])
     assert_allclose(by_values.predict(study.bulk), study.clean, atol=1e-7)

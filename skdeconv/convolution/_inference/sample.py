@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.blas import dasum
 
 from ..._core.types import Array
-from .._model.counting import CountingLikelihood, shallowness, without_crumbs
+from .._model.counting import CountingLikelihood, pseudocount, shallowness, without_crumbs
 from .._model.exact import ExactLikelihood
 from .._model.likelihood import Likelihood
 from .._model.platform import PlatformLikelihood
@@ -119,11 +119,18 @@ def fits(
         yield weight, Sample(plan, values, measured, ExactLikelihood(signature, y, plan.fit_scale))
         return
 
-    shallow, step = (0.0, 0.0) if plan.unknown or signature.has_negatives else shallowness(y)
+    added = pseudocount(y) if plan.fit_scale else 0.0
+    counts = y - added if added else y
+    shallow, step = (0.0, 0.0) if plan.unknown or signature.has_negatives else shallowness(counts)
     likelihood: Likelihood
     if shallow > 0:
-        likelihood = CountingLikelihood(signature, without_crumbs(y, step), plan.fit_scale, step)
-        yield weight * shallow, Sample(plan, without_crumbs(values, step), measured, likelihood)
+        likelihood = CountingLikelihood(
+            signature, without_crumbs(counts, step), plan.fit_scale, step
+        )
+        yield (
+            weight * shallow,
+            Sample(plan, without_crumbs(values - added, step), measured, likelihood),
+        )
     if shallow < 1:
         floor = panel.probes.background(values) if plan.fit_scale else 0.0
         if floor and (y > floor).any():

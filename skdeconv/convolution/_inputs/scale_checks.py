@@ -7,11 +7,11 @@ from .._model.nnls import nonnegative_fit
 
 # Logged expression peaks in this range: 2**30 is a billion.
 _LEAST_PEAK, MOST_PEAK = 2, 30
-BASES = np.e, 2, 10
+_BASES = np.e, 2, 10
 # The fewest genes that can show a sign or a fit, and a shape.
 LEAST_GENES, LEAST_FOR_SHAPE = 20, 50
 # Linear expression is steeper than this, and its logarithm is flatter than this share of it.
-STEEP, _FLATTENED = 1, 0.45
+_STEEP, _FLATTENED = 1, 0.45
 # Undoing a logarithm must cut the unexplained share this many times, from at least this much.
 _BETTER_FIT, _POOR_FIT = 3, 0.005
 
@@ -19,13 +19,19 @@ _BETTER_FIT, _POOR_FIT = 3, 0.005
 def unexplained_share(y: Array, means: Array) -> float:
     """The share of a sample's signal that no non-negative mixture of ``means`` reproduces.
 
-    The weights come from the sample alone, so leaving a type out can only raise it.
+    A gene's errors are relative to its size in the sample and in the reference together, so that
+    no few genes decide it, even if only one of the two has them.
     """
     if np.isnan(y).any():
         y, means = y[~np.isnan(y)], means.compress(~np.isnan(y), axis=1)
     if not y.any():
         return np.nan
-    variance = np.abs(y) + np.abs(y).mean()
+    sizes = np.array([np.abs(y), np.abs(means).mean(axis=0)])
+    sizes /= np.sqrt(sizes).mean(axis=1, keepdims=True) ** 2 + 1e-300
+    return _left_over(y, means, (sizes.sum(axis=0) + 1) ** 2)  # 1 is a typical gene
+
+
+def _left_over(y: Array, means: Array, variance: Array) -> float:
     residual = y - nonnegative_fit(means, y, variance, False) @ means
     return residual @ (residual / variance) / (y @ (y / variance))
 
@@ -53,23 +59,23 @@ def are_logged(rows: Array, means: Array) -> Array:
 
 
 def _is_logged(y: Array, means: Array) -> bool:
-    if len(y) < max(LEAST_GENES, 4 * len(means)):
+    if len(y) < max(LEAST_GENES, 4 * len(means)) or not y.any():
         return False
     if len(y) >= LEAST_FOR_SHAPE and means.min() >= 0:
         shares = means / (means.sum(axis=1, keepdims=True) + 1e-300)
-        flattest = steepness(np.vstack([shares, shares.mean(axis=0)])).min()
-        if flattest > STEEP and steepness(y - min(y.min(), 0)) < _FLATTENED * flattest:
+        flattest = _steepness(np.vstack([shares, shares.mean(axis=0)])).min()
+        if flattest > _STEEP and _steepness(y - min(y.min(), 0)) < _FLATTENED * flattest:
             return True
-    as_given = unexplained_share(y, means)
-    undone = min(unexplained_share(base**y - (y.min() >= 0), means) for base in BASES)
-    return as_given > _POOR_FIT and undone < as_given / _BETTER_FIT
+    readings = y, *(base**y - (y.min() >= 0) for base in _BASES)
+    as_given, *undone = (_left_over(x, means, np.abs(x) + np.abs(x).mean()) for x in readings)
+    return as_given > _POOR_FIT and min(undone) < as_given / _BETTER_FIT
 
 
 def has_logged_peak(peaks: Array) -> Array:
     return (peaks > _LEAST_PEAK) & (peaks < MOST_PEAK)
 
 
-def steepness(values: Array) -> Array:
+def _steepness(values: Array) -> Array:
     """How far the top genes stand above the upper quartile, on a log scale and in any units."""
     ordered, size = np.sort(values, axis=-1), values.shape[-1] - 1
     upper, top = (ordered[..., round(quantile * size)] for quantile in (0.75, 0.99))

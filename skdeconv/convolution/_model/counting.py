@@ -43,6 +43,15 @@ def without_crumbs(values: Array, step: float) -> Array:
     return np.where(values < _OF_COUNT * step, 0, values)
 
 
+def pseudocount(y: Array) -> float:
+    """What was added to every count: the least value, if as many share it as would be zeros."""
+    least = y.item(y.argmin())
+    if least <= 0 or len(y) < _LEAST_GENES:
+        return 0.0
+    n_ties = np.count_nonzero(y < (1 + _OF_COUNT) * least)
+    return least * ramp(n_ties / len(y), *_ZEROS) * (n_ties < len(y))
+
+
 def shallowness(y: Array) -> tuple[float, float]:
     """How far ``y`` looks like few counts, from 0 to 1, and what one count is worth in it."""
     if len(y) < _LEAST_GENES:

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from skdeconv import ConvolutionDeconvolver, loglik_multivariate
+from skdeconv import ConvolutionDeconvolver, Reference, loglik_multivariate
 from skdeconv.datasets import make_convolution
 
 
@@ -156,3 +156,21 @@ def test_a_result_repeats_to_the_last_bit_on_many_markers(study):
     model = ConvolutionDeconvolver(study.model.reference_, n_markers="all").fit()
     found = model.predict(study.bulk.iloc[[0, 1] * 20])
     assert len(np.unique(found, axis=0)) == 2
+
+
+def test_a_few_strong_genes_that_the_sample_lacks_leave_it_explained(study):
+    means = study.cells.groupby(study.labels).mean()
+    means.iloc[:, :2] = 100 * means.to_numpy().mean()
+    model, bulk = ConvolutionDeconvolver(Reference(means)).fit(), study.bulk.copy()
+    bulk.iloc[:, :2] = 0.0
+    without = model.diagnose(bulk.iloc[:, 2:]).unexplained
+    assert_allclose(model.diagnose(bulk).unexplained, without, atol=0.1)
+    with pytest.warns(UserWarning, match="cannot explain"):
+        assert model.diagnose(bulk.set_axis(bulk.columns[::-1], axis=1)).unexplained.min() > 0.5
+
+
+@pytest.mark.parametrize("added", [0.1, 0.5, 1])
+@pytest.mark.parametrize("depth", [100, 1000])
+def test_a_pseudocount_leaves_a_spot_as_it_was(study, depth, added):
+    counts = spots(study, depth)[0][:30]
+    assert_allclose(study.model.predict(counts + added), study.model.predict(counts), atol=0.01)

@@ -40,9 +40,7 @@ _SWEEPS = 3  # of the variances in one round
 class Kernels(NamedTuple):
     """The parts of P that a fit never changes."""
 
-    free: (
-        Array  # (k, p, p): the overall level and slope, and the mean loadings, are left to the data
-    )
+    free: Array  # (k, p, p): leaves the overall level, slope and first loading to the data
     shapes: Array  # (m, p, p)
     series: Array  # (m, k): one where a series has a shape. Series of one role share its variance.
     years: Array  # (p, T): the intercept's shape for its years is ``years diag(weights) yearsᵀ``
@@ -70,8 +68,7 @@ class Kernels(NamedTuple):
             "same season": timeline.season_steps[:, None] == timeline.season_steps,
             "year's season": same_time * season,
         }
-        names = "intercept", "covariate", "loading", "further loading"
-        roles = np.repeat(names, [min(d, 1), max(d - 1, 0), 1, q - 1])
+        roles = np.repeat(list(_TYPICAL), [min(d, 1), max(d - 1, 0), 1, q - 1])
         tables = [_TYPICAL, _TYPICAL_WITH_SEASONS][: 1 + timeline.has_seasons]
         terms = [(role, *term) for by in tables for role in by for term in by[role].items()]
         of_roles, names, sds = zip(*terms, strict=True)

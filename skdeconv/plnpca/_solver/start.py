@@ -73,19 +73,14 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         log_top_rates=_log_top_rates(table, log_rates, model),
         log_typical_rate=_log_typical_rate(table, log_rates) if model.falling_noise else 0.0,
     )
-    return (
-        _with_times(parameters, model.timeline, table.weights.sum())
-        if model.timeline
-        else parameters
-    )
+    return _with_times(table, parameters, model.timeline) if model.timeline else parameters
 
 
-def _with_times(parameters: Parameters, timeline: Timeline, n_sites: float) -> Parameters:
+def _with_times(table: CountTable, parameters: Parameters, timeline: Timeline) -> Parameters:
     """The first factor becomes the sites' level, which moves all times alike."""
     theta, d, e = parameters.theta.copy(), parameters.d, len(parameters.cell_coef)
-    theta[:, d] = np.sqrt(
-        np.average([np.mean(theta[:, d] ** 2), TYPICAL_LEVEL_SD**2], 0, [n_sites, 2])
-    )
+    variances = np.mean(theta[:, d] ** 2), TYPICAL_LEVEL_SD**2
+    theta[:, d] = np.sqrt(np.average(variances, weights=[table.weights.sum(), 2]))
     return replace(
         parameters,
         theta=theta,

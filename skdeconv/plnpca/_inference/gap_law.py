@@ -183,9 +183,10 @@ def _expected_counts(
     dispersion: Array,
 ) -> None:
     for gap in range(len(columns)):
-        j = columns[gap]
+        j, centre, ceiling, factor = columns[gap], mean[gap], log_ceiling[gap], scale[gap]
         for t in range(deviations.shape[1]):
-            predictor = mean[gap] + deviations[gap, t]
-            level = log_rate(predictor, log_ceiling[gap] + of_ceilings[j, t])[0]
-            expected[gap, t] = scale[gap] * exp(level)
+            expected[gap, t] = log_rate(centre + deviations[gap, t], ceiling + of_ceilings[j, t])[0]
+        for t in range(deviations.shape[1]):
+            level = expected[gap, t]
+            expected[gap, t] = factor * exp(level)
             dispersion[gap, t] = dispersion_at(level, dispersions[j, t], noise_slope, typical)

@@ -86,8 +86,9 @@ def _quantiles(
 ) -> None:
     for gap in range(len(cells)):
         mean, sd, log_ceiling, dispersion, scale, presence = cells[gap]
+        j = columns[gap]  # a look-up inside the loop would keep it from vectorising
         for t in range(len(intensity)):
-            ceiling = log_ceiling + of_ceilings[columns[gap], t]
+            ceiling = log_ceiling + of_ceilings[j, t]
             intensity[t] = log_rate(mean + sd * normal[0, t], ceiling)[0]
         for t in range(len(intensity)):
             r = dispersion_at(intensity[t], dispersion, noise_slope, typical)

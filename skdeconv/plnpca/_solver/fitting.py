@@ -16,7 +16,8 @@ from .start import adapt_to_table, add_factors, initial_parameters
 
 # Coefficients lie along ridges that hardly move the fills, so they settle later.
 _TOL, _TOL_FOR_EFFECTS = 1e-3, 1e-4
-_START_RANKS = 15, 30, 60  # the next, if the data use every factor of one
+# The next is tried if the data use every factor of one. Each costs about 2.5 times the last.
+_START_RANKS = 15, 25, 40, 60
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
 _ROW_STEPS_AT_START = 2
 # A factor that is worth under this share of the tolerance promises no better ones after it.

@@ -103,7 +103,8 @@ def _first_fit(
     parameters = initial_parameters(table, model, int(q))
     if narrower:
         parameters = add_factors(narrower, parameters)
-    return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
+    place_rows = guess_rows if model.prunes else solve_rows  # checked steps cost one more pass
+    return Fit(parameters, place_rows(table, parameters, _ROW_STEPS_AT_START))
 
 
 def _extend(pilot: Fit, table: CountTable) -> Fit:

@@ -37,15 +37,17 @@ def solve_rows(
     return rows
 
 
-def guess_rows(table: CountTable, parameters: Parameters) -> Rows:
-    """Take one step from the first guess, unchecked. It needs columns that are nearly right."""
+def guess_rows(table: CountTable, parameters: Parameters, n_steps: int = 1) -> Rows:
+    """Take full steps from the first guess, unchecked. It needs the columns' prior to be safe."""
     predictor = row_prior(parameters)
     rows = predictor.empty_rows(table.shape[0])
 
     def guess(block: Block) -> None:
-        first, root = _first_guess(block, predictor)
-        bearing = _assess(block, predictor, first, root)[1]
-        rows.put(block.rows, predictor.step(first, bearing, np.ones(len(first.mean)))[0])
+        some, root = _first_guess(block, predictor)
+        for _ in range(n_steps):
+            bearing = _assess(block, predictor, some, root)[1]
+            some, root, _ = predictor.step(some, bearing, np.ones(len(some.mean)))
+        rows.put(block.rows, some)
 
     table.each(guess)
     return rows

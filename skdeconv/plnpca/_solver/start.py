@@ -28,7 +28,7 @@ _MIN_LOADING = 0.05  # zero loadings are a stationary point, which no solver lea
 def initial_parameters(table: CountTable, model: CountModel, q: int) -> Parameters:
     """Regress the log rates on the covariates, and take loadings from the residuals' PCA."""
     p, e = table.cell_design.shape[1:]
-    log_rates = table.memoised(_log_rates)
+    log_rates = table.memoised(lambda block: _log_rates(block).astype(np.float32), lean=True)
     coef = _regress_columns(table, log_rates)
     cell_coef = _regress_cells(table, log_rates, coef)
 

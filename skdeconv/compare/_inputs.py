@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,14 @@ from narwhals.dependencies import is_into_dataframe
 from .._core.frames import TableReader, obs_column, row_index
 from .._core.labels import fold, is_blank, label_array, tidy
 from .._core.messages import listing, warn
+from .._core.times import read_times
 from .._core.types import Array, Table
 
 # A decimal comma is matched too, so that it is refused as a number and never taken for a label.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?")
+# Likewise a date that does not start with its year.
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ t].*)?")
+_YEAR = timedelta(days=365.25)
 _GAPS = "na", "n/a", "#n/a", "nan"
 
 
@@ -112,7 +117,7 @@ def _check_covariates(design: Design, covariates: list[Column]) -> None:
         hint = f" {widest.name} has {len(widest.labels)} labels." if widest.labels else ""
         raise ValueError(
             f"{n_samples} samples are too few for the group and {n_terms} terms of covariates."
-            f"{hint} Use fewer covariates, and leave out the samples' names."
+            f"{hint} Use fewer covariates, or fewer labels."
         )
     if is_determined(design.covariates):
         alone = [one.name for one in covariates if is_determined(_span([one], n_samples))]
@@ -220,13 +225,23 @@ class _Reader:
             )
 
     def _column(self, name: str, values: Array, order: list[Any] | None, as_labels: bool) -> Column:
-        keys = [fold(value) for value in values.tolist()]
+        keys = [fold(one / _YEAR if isinstance(one, timedelta) else one) for one in values.tolist()]
         is_number = np.array([bool(_NUMBER.fullmatch(key)) for key in keys])
-        if order is None and not as_labels and is_number.mean() > 0.5:
+        are_labels, advice = (
+            as_labels or order is not None,
+            "If it holds labels, make it categorical.",
+        )
+        if not are_labels and np.mean([bool(_DATE.fullmatch(key)) for key in keys]) > 0.5:
+            names = self.names[self.kept]
+            years = read_times(
+                values, lambda i: f"sample {names[i]!r} in {name}", advice, repeats=True
+            )
+            return Column(name, years, None)
+        if not are_labels and is_number.mean() > 0.5:
             if (is_wrong := ~is_number | np.array(["," in key for key in keys])).any():
                 raise ValueError(
                     f"{name} has {listing(values[is_wrong])} for sample {self._named(is_wrong)}, "
-                    "where a finite number is expected. If it holds labels, make it categorical."
+                    f"where a finite number is expected. {advice}"
                 )
             return Column(name, np.array(keys, float), None)
         # Labels that differ only in letter case or stray spaces are one, spelt as it came first.

@@ -97,6 +97,24 @@ def test_covariates_that_add_nothing_change_nothing():
     assert_same(read(SHEET.group, more), read(SHEET.group, SHEET.age))
 
 
+def test_dates_are_years_unless_they_are_categorical():
+    dates = pd.Series(pd.Timestamp("2020-01-01") + pd.to_timedelta(100 * SHEET.age, "D"))
+    text, expected = dates.dt.strftime("%Y-%m-%d"), read(SHEET.group, SHEET.age).adjusted_group
+    for given in (
+        dates,
+        dates.to_numpy(),
+        dates.dt.date,
+        dates.dt.tz_localize("UTC"),
+        dates - dates.min(),
+        text,
+        pl.Series(text.tolist()).str.to_date(),
+    ):
+        np.testing.assert_allclose(read(SHEET.group, given).adjusted_group, expected, atol=1e-3)
+    assert read(dates).group.values[0] == pytest.approx(2020 + 3100 / 365.25, abs=0.01)
+    batches = pd.Categorical(dates.iloc[[0, 1, 2, 0, 1, 2, 0, 1]])
+    assert_same(read(SHEET.group, batches), read(SHEET.group, list("abcabcab")))
+
+
 def changed(column, value):
     return SHEET[column].astype(object).mask(SHEET.index == "s2", value)
 
@@ -118,6 +136,7 @@ def changed(column, value):
         ([SHEET.group, changed("age", np.nan)], "covariates 'age' is missing .* 's2'"),
         ([SHEET.group, changed("age", "52,5")], "'age' has '52,5' for sample 's2'"),
         ([SHEET.group, changed("age", ">50")], "'age' has '>50' for sample 's2'"),
+        ([SHEET.group, [f"0{i}/02/2020" for i in range(1, 9)]], "'s0' in covariates .* 1984-06-30"),
         ([SHEET.group, None, changed("donor", None)], "subjects is missing .* 's2'"),
         ([SHEET.group, SHEET[["age", "group"]]], "confounded with covariates 'group'"),
         ([SHEET.age, np.c_[SHEET.age - np.arange(8), range(8)]], "the covariates together"),

@@ -59,7 +59,8 @@ def compare_proportions(
         the first, so "control" with "case", and True with False. Letter case and stray spaces do
         not count. For an AnnData, this and the next two may name columns of ``obs``.
     covariates : table of shape (n_samples, n_covariates), or list of str, optional
-        Numbers or labels to adjust for, such as age and batch.
+        Numbers or labels to adjust for, such as age and batch. Dates and durations are numbers,
+        in years. Make a column categorical if its numbers or dates name batches.
     subjects : array-like of shape (n_samples,) or str, optional
         Who gave each sample, if some gave several. A subject may be in both groups.
     level : float, default=0.95
@@ -113,8 +114,7 @@ def comparison(
         fit.disagreement(regress) + _CONFUSION**2 * fit.likeness() @ effect**2 for fit in fits
     ]
     # References share most of their markers, so averaging them does not shrink this variance.
-    n_references = sum(fit.members.any(axis=1) for fit in fits)
-    from_markers = sum(by_reference) / np.maximum(n_references, 1)
+    from_markers = np.mean(by_reference, axis=0)
     # If another type's yield is wrong, its change alters the total that this type is a share of.
     from_yields = (_YIELD_ERROR * mean) ** 2 * ((effect**2).sum() - effect**2)
     # A proportion that never varies is known no better than it is rounded.

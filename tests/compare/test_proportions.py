@@ -6,6 +6,7 @@ from scipy.stats import ttest_ind
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+from skdeconv import ConvolutionDeconvolver
 from skdeconv.compare import compare_proportions
 
 SHIFT = [0, 0, 0.8, 0]
@@ -87,6 +88,35 @@ def test_a_new_cell_state_is_warned_of_but_a_new_composition_is_not(tissue):
         compare_proportions(tissue.model, bulk, np.where(cases, "infected", "well"))
     with pytest.warns(UserWarning, match="fits worse where group is higher"):
         compare_proportions(tissue.model, bulk, cases + np.linspace(0, 0.1, 20))
+
+
+def test_a_new_cell_state_shows_although_a_few_foreign_genes_dominate(tissue):
+    def whole_blood(**differences):
+        bulk, _, cases = tissue.draw(16, **differences)
+        bulk.iloc[:, :3] *= 1000  # globins, which sorted cells lack
+        return bulk, cases
+
+    compare_proportions(tissue.model, *whole_blood())
+    compare_proportions(tissue.model, *whole_blood(shift=[0, 0, 0, 2]))
+    rng = np.random.default_rng(0)
+    change = rng.normal(0, 2, 300) * (rng.random(300) < 0.3)
+    with pytest.warns(UserWarning, match="fits worse"):
+        compare_proportions(tissue.model, *whole_blood(change=change))
+
+
+@pytest.mark.parametrize("n_left", [0, 3])
+@pytest.mark.parametrize("n_samples", [1, 30])
+def test_samples_that_lack_the_markers_are_judged_on_those_they_used(tissue, n_samples, n_left):
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame(rng.poisson(tissue.means.to_numpy().repeat(20, axis=0)))
+    model = ConvolutionDeconvolver(n_markers=20).fit(cells, np.repeat(list("abcd"), 20))
+    bulk, _, cases = tissue.draw(30, shift=SHIFT)
+    bulk, lacking = pd.DataFrame(bulk.to_numpy()), model.markers_[n_left:]
+    whole = compare_proportions(model, bulk, cases)
+    bulk.iloc[:n_samples, lacking] = np.nan
+    found = compare_proportions(model, bulk, cases)
+    assert (np.abs(found.effect - whole.effect) < whole.se).all()
+    np.testing.assert_allclose(found.se, whole.se, rtol=0.4)
 
 
 def test_a_type_that_no_sample_has_does_not_differ(tissue):

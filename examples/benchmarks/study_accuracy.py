@@ -1,7 +1,8 @@
 """The figures of docs/blood.md and docs/groups.md.
 
 Without arguments it runs the simulations. --measured takes a folder of sets, as bulk_sets.py
-describes them, and --blood one of sets that need only bulk.csv.gz and truth.csv.
+describes them, and --blood one of sets that need only bulk.csv.gz and truth.csv. --spiked takes
+one table of whole blood's read counts, with a row for each sample.
 """
 
 import argparse
@@ -18,6 +19,9 @@ from skdeconv.compare import compare_expression, compare_proportions
 
 # The columns of a blood set's truth, in the order of the model's types.
 BLOOD_COLUMNS = ["B", "CD4T", "CD8T", "NK", "Mono", "Neutrophil"]
+INTERFERON = (
+    "IFI27 IFI44L ISG15 RSAD2 IFIT1 IFIT3 MX1 OAS1 OAS3 SIGLEC1 LY6E IFI6 IFI44 HERC5 USP18"
+)
 USUAL = {
     "CD4 T cells": 0.35,
     "Monocytes": 0.25,
@@ -117,6 +121,36 @@ def expression(simulator, n=80, runs=20):
     return table.groupby(["design", "method"], sort=False).mean()
 
 
+def spiked(path, data_home, runs=20):
+    """Real blood, split at random, with some genes raised in one half: genes at q < 0.1."""
+    model = datasets.fetch_blood_deconvolver(read_counts=True, data_home=data_home)
+    bulk, rng, rows = pd.read_csv(path, index_col=0).astype(float), np.random.default_rng(0), []
+    shared = bulk.columns.intersection(model.shared_genes(bulk))
+    strong = shared[bulk[shared].median() > bulk[shared].median().median()]
+    for _ in range(runs):
+        cases = rng.permutation(len(bulk)) < len(bulk) // 2
+        for design, genes, factor in [
+            ("nothing", [], 1),
+            ("one gene", rng.choice(strong, 1), 10),
+            ("interferon", INTERFERON.split(), 5),
+            ("50 genes", rng.choice(strong, 50, replace=False), 4),
+        ]:
+            samples = bulk * np.where(np.outer(cases, bulk.columns.isin(genes)), factor, 1)
+            found, logs = compare_expression(model, samples, cases), np.log1p(samples[shared])
+            logs = logs.sub((logs - logs.mean()).median(axis=1), axis=0)
+            pvalues = stats.ttest_ind(logs[cases], logs[~cases], equal_var=False).pvalue
+            calls = {
+                "skdeconv": found.genes[found.qvalue.min(axis=0) < 0.1],
+                "Welch": shared[stats.false_discovery_control(pvalues) < 0.1],
+            }
+            for method, called in calls.items():
+                hits = len(set(called) & set(genes))
+                false = 1 - hits / len(called) if len(called) else 0
+                rows.append((design, method, false, hits / len(genes) if len(genes) else np.nan))
+    table = pd.DataFrame(rows, columns=["design", "method", "false", "power"])
+    return table.groupby(["design", "method"], sort=False).mean()
+
+
 def measured(folder):
     """Real samples, split at the median of each type's measured proportion."""
     rows = []
@@ -169,10 +203,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--measured", type=Path)
     parser.add_argument("--blood", type=Path)
+    parser.add_argument("--spiked", type=Path)
     parser.add_argument("--read-counts", nargs="*", default=["blood_mao", "finotello_counts"])
     parser.add_argument("--data-home")
     given = parser.parse_args()
-    parts = [(measured, given.measured), (blood, given.blood, given.read_counts, given.data_home)]
+    parts = [
+        (measured, given.measured),
+        (spiked, given.spiked, given.data_home),
+        (blood, given.blood, given.read_counts, given.data_home),
+    ]
     parts = [part for part in parts if part[1]] or [
         (proportions, Simulator()),
         (expression, Simulator()),

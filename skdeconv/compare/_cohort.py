@@ -29,18 +29,24 @@ def relative_cohort(references: list[Mixture], rows: Array, shares: Array, least
     values /= averages
     profiles = profiles[:, testable] / (shares.mean(axis=0) @ profiles[:, testable])
 
-    # A sample's scale is its median ratio to its own mixture, on the genes that are seldom zero.
-    strong = np.flatnonzero(averages >= np.median(averages))
-    on_strong = profiles[:, strong]
-    for sample, own in zip(values, shares, strict=True):
-        ratios = sample[strong] / (own @ on_strong)
-        sample /= np.median(ratios[ratios > 0]) if (ratios > 0).any() else 1
-    values /= np.nanmean(values, axis=0)
+    strong = averages >= np.median(averages)  # these are seldom zero
+    values /= _scales(values[:, strong] / (shares @ profiles[:, strong]))
     return Cohort(genes, testable, values, profiles)
 
 
+def _scales(ratios: Array) -> Array:
+    """Each sample's median ratio to its own mixture, on the steadier half of the genes.
+
+    Genes that change, mostly in one direction, would otherwise shift all the others.
+    """
+    logs = np.ma.log(np.ma.masked_invalid(ratios))
+    spreads = (logs - np.ma.median(logs, axis=1, keepdims=True)).std(axis=0).filled(np.inf)
+    steady = logs[:, spreads <= np.median(spreads)]
+    return np.exp(np.ma.median(steady - steady.mean(axis=0), axis=1, keepdims=True).filled(0))
+
+
 def _pooled(references: list[Mixture], rows: Array) -> tuple[Array, Array, Array]:
-    """All genes with their values, and their profiles from the references with the most types."""
+    """All genes with their values, and their profiles summed over the references that have them."""
     # References may spell a gene differently, so it is known by its column of X.
     position: dict[int, int] = {}
     places = [
@@ -49,25 +55,19 @@ def _pooled(references: list[Mixture], rows: Array) -> tuple[Array, Array, Array
     ]
     genes = np.concatenate([one.genes for one in references])
     genes = genes[np.unique(np.concatenate(places), return_index=True)[1]]
-    n_types = [one.members.any(axis=1).sum() for one in references]
-    most = np.zeros(len(genes))
-    for own, n in zip(places, n_types, strict=True):
-        most[own] = np.maximum(most[own], n)
 
     values = np.empty((rows.sum(), len(genes)))
     sums = np.zeros((len(references[0].members), len(genes)))
-    for one, own, n in zip(references, places, n_types, strict=True):
+    for one, own in zip(references, places, strict=True):
         values[:, own] = one.values[rows]
-        sums[:, own] += _relative_profiles(one, rows) * (most[own] == n)
+        sums[:, own] += _relative_profiles(one, rows)
     return genes, values, sums
 
 
 def _relative_profiles(mixture: Mixture, rows: Array) -> Array:
-    """Each reported type's expression over the cohort's average, or 1 if it has no profile."""
+    """Each reported type's expression over the cohort's average."""
     usual, means = mixture.shares[rows].mean(axis=0) + 1e-6, np.maximum(mixture.means, 0)
     means = means + _BACKGROUND * means.mean(axis=0) + 1e-300
-    parts, has_type = mixture.members * usual, mixture.members.any(axis=1)
-    profiles = np.ones((len(parts), means.shape[1]))
-    by_type = parts[has_type] @ means / parts[has_type].sum(axis=1, keepdims=True)
-    profiles[has_type] = by_type / (usual @ means / usual.sum())
-    return profiles
+    parts = mixture.members * usual
+    by_type = parts @ means / parts.sum(axis=1, keepdims=True)
+    return by_type / (usual @ means / usual.sum())

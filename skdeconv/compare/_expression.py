@@ -1,30 +1,27 @@
 """Which genes differ between groups, and within which cell type."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
+from scipy.stats import false_discovery_control
 from sklearn.utils import Bunch, check_random_state, gen_batches
 
 from .._core.threads import single_threaded_blas
 from .._core.types import Array, Table
 from .._core.validation import validated
 from ..convolution import ConvolutionDeconvolver
-from ._cohort import Cohort, relative_cohort
-from ._gene_fits import Evidence, GeneFits
-from ._inputs import Design, read_design
+from ._cohort import relative_cohort
+from ._gene_fits import Evidence, GeneFits, linearised
+from ._inputs import read_design
 
-# The groups must stand out from this many shuffles of them, which is a test at the 5% level.
+# Shuffles of the groups, which show how strong a gene can seem by chance.
 _SHUFFLES = 19
-# That test is most sensitive when this share of the genes changes.
-_SPARSITY = 0.01
 # Imaginary genes that steady the learnt prior: without a change, and for each candidate.
 _UNCHANGED, _CHANGED = 10, 0.5
-# A linear change can pass zero. No group's expression is put below this share of the average.
-_LEAST_LEVEL = 0.1
-# The regressions take the proportions as known and the noise as normal. Without this factor on
-# their variances, a q-value of 0.1 meant 0.12 to 0.17 in simulations across studies.
-_LEAST_INFLATION = 1.2
+# The regressions take the proportions as known and the noise as normal, so they are too sure. One
+# factor widens their variances, and the other divides the log odds of one type against another.
+_INFLATION, _TEMPERING = 1.2, 1.5
 _BLOCK_GENES = 1000
 
 
@@ -53,8 +50,7 @@ def compare_expression(
     group, covariates
         As for :func:`compare_proportions`.
     random_state : int or RandomState, default=0
-        Seeds the shuffles of the groups. Unless the real groups differ more than all 19 of them,
-        every q-value is 1.
+        Seeds the shuffles of the groups, which show how much genes differ by chance.
 
     Returns
     -------
@@ -74,8 +70,15 @@ def compare_expression(
     >>> is_case = np.arange(80) >= 40
     >>> data.profiles[is_case, 2, 7] *= 4  # in type 2, gene 7 rises
     >>> bulk = np.einsum("ij,ijg->ig", data.proportions, data.profiles)
-    >>> np.argwhere(compare_expression(model, bulk, is_case).qvalue < 0.05)
+    >>> found = compare_expression(model, bulk, is_case)
+    >>> np.argwhere(found.qvalue < 0.05)
     array([[2, 7]])
+
+    As a table, with a row for each type and gene:
+
+    >>> import pandas as pd
+    >>> pairs = pd.MultiIndex.from_product([found.cell_types, found.genes], names=["type", "gene"])
+    >>> table = pd.DataFrame({k: found[k].ravel() for k in ("log_fold_change", "qvalue")}, pairs)
     """
     proportions, _, references = model._mixtures(X, all_genes=True)
     design = read_design(X, proportions, group, covariates)
@@ -91,30 +94,33 @@ def compare_expression(
     cohort = relative_cohort(references, design.kept, shares, needed)
     del references
 
-    # The group is centred, and scaled so that its two ends are one apart.
-    centre, span = design.group.values.mean(), np.ptp(design.ends)
-    contrast, random = (design.group.values - centre) / span, check_random_state(random_state)
+    # The group is scaled so that its two ends are one apart.
+    span, random = np.ptp(design.ends), check_random_state(random_state)
+    contrast = (design.group.values - design.group.values.mean()) / span
     shuffles = [random.permutation(design.adjusted_group) / span for _ in range(_SHUFFLES)]
-    shares = _with_missed_difference(cohort, shares, design, contrast)
-    blocks, strengths = [], np.zeros(1 + _SHUFFLES)
-    for fits in _fits(cohort, shares, design):
+    blocks, by_chance = [], []
+    for genes in gen_batches(cohort.values.shape[1], _BLOCK_GENES):
+        values, profiles = linearised(cohort.values[:, genes], shares, cohort.profiles[:, genes])
+        fits = GeneFits(values, shares, profiles, design.covariates)
         blocks.append(fits.evidence(contrast))
-        strengths += [_strength(one) for one in (blocks[-1], *map(fits.evidence, shuffles))]
-    evidence = _deflated(Evidence(*map(np.vstack, zip(*blocks, strict=True))))
+        by_chance += [_strengths(fits.evidence(shuffle)) for shuffle in shuffles]
+    evidence = Evidence(*map(np.vstack, zip(*blocks, strict=True)))
+    # The posterior takes genes as independent. But they vary together, so that by chance alone
+    # many can seem to differ at once. Hence a gene must also stand out from the shuffles.
+    of_genes = _against_chance(_strengths(evidence), np.concatenate(by_chance))
 
-    posterior = _posterior(evidence.log_odds)
+    evidence = evidence._replace(precisions=evidence.precisions / _INFLATION)
+    which = log_softmax(evidence.log_odds / _TEMPERING, axis=1)
+    posterior = _posterior(_strengths(evidence)[:, None] + which)
     # Which types each candidate changes. One that no sample has cannot change with the others.
     changed = np.vstack([np.eye(n_types), np.ones(n_types)]) * shares.any(axis=0)
-    levels = 1 + np.multiply.outer((np.array(design.ends) - centre) / span, evidence.shrunk_changes)
-    low, high = np.log2(np.maximum(levels, _LEAST_LEVEL))
-    log_fold_change = np.zeros((n_types, len(cohort.genes)))
-    log_fold_change[:, cohort.testable] = (posterior[:, 1:] * (high - low) / span @ changed).T
+    doubts = posterior[:, :1] + posterior[:, 1:] @ (1 - changed)
+    changes = posterior[:, 1:] * evidence.shrunk_changes @ changed
 
-    qvalue = np.ones_like(log_fold_change)
-    # Genes vary together, so that by chance alone many can seem to differ at once.
-    if strengths[0] > strengths[1:].max():
-        doubts = posterior[:, :1] + posterior[:, 1:] @ (1 - changed)
-        qvalue[:, cohort.testable] = _running_mean(doubts).T
+    qvalue = np.ones((n_types, len(cohort.genes)))
+    qvalue[:, cohort.testable] = np.maximum(_qvalues(doubts).T, of_genes)
+    log_fold_change = np.zeros_like(qvalue)
+    log_fold_change[:, cohort.testable] = changes.T / (span * np.log(2))
     return Bunch(
         cell_types=model.cell_types_.copy(),
         genes=cohort.genes,
@@ -123,52 +129,14 @@ def compare_expression(
     )
 
 
-def _fits(cohort: Cohort, shares: Array, design: Design) -> Iterator[GeneFits]:
-    for genes in gen_batches(cohort.values.shape[1], _BLOCK_GENES):
-        yield GeneFits(
-            cohort.values[:, genes], shares, cohort.profiles[:, genes], design.covariates
-        )
+def _strengths(evidence: Evidence) -> Array:
+    """Each gene's log odds of any change, but for a constant."""
+    return np.logaddexp.reduce(evidence.log_odds, axis=1)
 
 
-def _with_missed_difference(
-    cohort: Cohort, shares: Array, design: Design, contrast: Array
-) -> Array:
-    """Add to the proportions the part of their difference that the estimates missed.
-
-    A missed difference d changes every gene by d @ its profile, which would pass for a change of
-    expression. So d is the robust regression of the genes' changes on the profiles.
-    """
-    parts = []
-    for fits in _fits(cohort, shares, design):
-        changes, precisions, _ = fits.evidence(contrast)
-        parts.append((fits.profiles, changes[:, -1], precisions[:, -1]))
-    profiles, changes, precisions = map(np.hstack, zip(*parts, strict=True))
-    is_present = shares.max(axis=0) > 0
-    profiles, missed = profiles * is_present[:, None], np.zeros(len(profiles))
-    for _ in range(10):  # Geman and McClure's weights, which ignore the genes that really change
-        roots = precisions**0.5 / (1 + precisions * (changes - missed @ profiles) ** 2 / 4)
-        missed = np.linalg.lstsq((profiles * roots).T, changes * roots)[0]
-    return np.maximum(shares + np.outer(contrast, missed), 0) * is_present
-
-
-def _strength(evidence: Evidence) -> float:
-    """The log odds that a few of these genes change rather than none, but for a constant."""
-    return np.logaddexp(0, evidence.log_odds.max(axis=1) + np.log(_SPARSITY)).sum()
-
-
-def _deflated(evidence: Evidence) -> Evidence:
-    """Widen the errors by as much as the unchanged genes scatter more than they should.
-
-    A hidden factor that happens to go with the groups moves many genes a little (Efron 2004).
-    """
-    widened, squares = evidence, (evidence.squares * (1 - 2 / evidence.df))[:, -1]  # of mean one
-    for _ in range(5):
-        unchanged = _posterior(widened.log_odds)[:, 0]
-        inflation = (unchanged @ squares + _UNCHANGED) / (unchanged.sum() + _UNCHANGED)
-        widened = evidence._replace(
-            precisions=evidence.precisions / max(inflation, _LEAST_INFLATION)
-        )
-    return widened
+def _against_chance(strengths: Array, by_chance: Array) -> Array:
+    """Each gene's q-value, from the share of all shuffled genes that are at least as strong."""
+    return false_discovery_control(1 - np.sort(by_chance).searchsorted(strengths) / len(by_chance))
 
 
 def _posterior(log_odds: Array) -> Array:
@@ -181,9 +149,17 @@ def _posterior(log_odds: Array) -> Array:
     return odds * counts / (odds @ counts)[:, None]
 
 
-def _running_mean(doubts: Array) -> Array:
-    """For each entry, the mean of all that are no larger."""
+def _qvalues(doubts: Array) -> Array:
+    """For each gene and type, the mean of all doubts that are no larger.
+
+    It is the higher of two means: with a vote for each pair, and with one vote for all the types
+    in which a gene changes. In the first alone, a sure change in six types would make room for as
+    many doubtful genes as six genes do.
+    """
     doubts = np.minimum(doubts, 1)
-    ordered = np.sort(doubts, axis=None)
-    means = ordered.cumsum() / np.arange(1, len(ordered) + 1)
+    order = np.argsort(doubts, axis=None)
+    ordered = doubts.ravel()[order]
+    shared = 1 / np.maximum((1 - doubts).sum(axis=1), 1)[order // doubts.shape[1]]
+    votes = np.array([np.ones_like(shared), shared])
+    means = ((votes * ordered).cumsum(axis=1) / votes.cumsum(axis=1)).max(axis=0)
     return means[np.searchsorted(ordered, doubts, side="right") - 1]

@@ -1,7 +1,8 @@
 """Weighted regressions of many genes on the samples' proportions, all at once.
 
 Gene g of sample i has the mean m = Σ_j p_ij μ_jg. A change in type j adds β x_i p_ij μ_jg, for the
-group x, and a change in all types adds β x_i m. These are the J + 1 *candidates*.
+group x, and a change in all types adds β x_i m. These are the J + 1 *candidates*. A value y enters
+as m (1 + log(y / m)), so β is a log fold change, and a few high samples cannot swamp a gene.
 """
 
 from typing import NamedTuple
@@ -12,8 +13,10 @@ from .._core.types import Array
 
 # The variance of a sample's technical noise, over that of a type's expression between donors.
 _TECHNICAL = 0.15
-# The relative error of a reference's profile, and the least share of it that a fit may leave.
-_REFERENCE_ERROR, _LEAST_LEFT = 0.3, 0.1
+# The deviation of a type's log expression in the cohort from that in the reference.
+_REFERENCE_ERROR = 1.0
+# This share of a gene's typical value is added before logs, so that zeros are no outliers.
+_PSEUDO_COUNT = 0.3
 # The prior of β is an even mixture of normals with these deviations. 1 is a threefold change.
 _CHANGES = np.array([0.5, 1, 2])
 
@@ -46,15 +49,13 @@ class Evidence(NamedTuple):
 class GeneFits:
     """Genes regressed on the proportions and the covariates, without the group.
 
-    ``values`` (n_samples, n_genes) may be NaN. They and ``profiles`` (n_types, n_genes), which are
-    positive, are relative to each gene's average.
+    ``values`` (n_samples, n_genes) and ``profiles`` (n_types, n_genes) are from ``linearised``.
     """
 
     def __init__(self, values: Array, shares: Array, profiles: Array, covariates: Array) -> None:
-        self.shares, self.covariates = shares, covariates
+        self.shares, self.profiles, self.covariates = shares, profiles, covariates
         measured, values = ~np.isnan(values), np.nan_to_num(values)
-        self.profiles = _moved_to_cohort(values, measured, shares, profiles)
-        means, self.weights = _means_and_weights(measured, shares, self.profiles)
+        means, self.weights = _means_and_weights(measured, shares, profiles)
         # A covariate scales a gene in all types, so its regressor is its product with the mean.
         self.by_mean = self.weights * means
 
@@ -94,15 +95,30 @@ class GeneFits:
         return np.dstack([with_shares, _products(self.by_mean, terms, self.covariates)])
 
 
-def _moved_to_cohort(values: Array, measured: Array, shares: Array, profiles: Array) -> Array:
-    """The reference's profiles after one step of ridge regression toward the samples."""
+def linearised(values: Array, shares: Array, profiles: Array) -> tuple[Array, Array]:
+    """The values as they enter the regressions, and the profiles moved toward them.
+
+    The move is one step of ridge regression on the profiles' logs. Gaps stay NaN.
+    """
+    measured = ~np.isnan(values)
     means, weights = _means_and_weights(measured, shares, profiles)
-    residuals = values - means
+    residuals = np.nan_to_num(means * _log_ratios(values, means))
     noise = (weights * residuals**2).sum(axis=0) / measured.sum(axis=0) + 1e-10
     penalties = (noise / (_REFERENCE_ERROR * profiles) ** 2).T[:, None] * np.eye(len(profiles))
     scores = (weights * residuals).T @ shares
     steps = np.linalg.solve(_products(weights, shares, shares) + penalties, scores[..., None])
-    return np.maximum(profiles + steps[..., 0].T, _LEAST_LEFT * profiles)
+    # A linear step holds only so far.
+    profiles = profiles * np.exp(np.clip(steps[..., 0].T / profiles, -2, 2))
+    means = shares @ profiles
+    return means * (1 + _log_ratios(values, means)), profiles
+
+
+def _log_ratios(values: Array, means: Array) -> Array:
+    """Centred for each gene, and with a slope of one at its typical ratio."""
+    ratios = values / means
+    typical = np.exp(np.nanmean(np.log(np.where(ratios > 0, ratios, np.nan)), axis=0))
+    logs = (1 + _PSEUDO_COUNT) * np.log(ratios / typical + _PSEUDO_COUNT)
+    return logs - np.nanmean(logs, axis=0)
 
 
 def _means_and_weights(measured: Array, shares: Array, profiles: Array) -> tuple[Array, Array]:

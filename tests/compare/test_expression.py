@@ -82,6 +82,62 @@ def test_other_proportions_and_genes_that_vary_together_are_no_change(tissue):
     assert n_runs_with_calls <= 1
 
 
+def with_hidden_factors(tissue, seed):
+    """As in real blood, many genes vary together between donors."""
+    rng, (bulk, _, cases) = np.random.default_rng(seed), tissue.draw(36, seed)
+    return bulk * np.exp(rng.normal(size=(36, 5)) @ rng.normal(0, 0.1, (5, 300))), cases
+
+
+def test_a_few_high_samples_do_not_hide_an_inducible_gene(tissue):
+    found = []
+    for seed in range(4):
+        bulk, cases = with_hidden_factors(tissue, seed)
+        is_infected = np.arange(36) % 12 == 0
+        bulk.iloc[:, :15] *= np.outer(np.where(is_infected, 8, 1) * (1 + 4 * cases), np.ones(15))
+        found.append(compare_expression(tissue.model, bulk, cases).qvalue[:, :15].min(axis=0))
+    assert np.mean(np.less(found, 0.1)) > 0.9
+
+
+def test_one_strong_gene_is_enough(tissue):
+    sizes = []
+    for seed in range(8):
+        bulk, cases = with_hidden_factors(tissue, seed)
+        bulk.iloc[cases, seed] *= 10
+        found = compare_expression(tissue.model, bulk, cases)
+        assert found.qvalue[:, seed].min() < 0.02
+        sizes.append(2 ** found.log_fold_change[:, seed].max())
+    assert np.median(sizes) == pytest.approx(10, rel=0.15)
+
+
+def test_many_mild_changes_do_not_hide_the_strong_ones(tissue):
+    change = np.random.default_rng(0).normal(0, 0.1, 300) + 0.4 * (np.arange(300) < 20)
+    bulk, _, cases = tissue.draw(150, change=change)
+    qvalues = compare_expression(tissue.model, bulk, cases).qvalue.min(axis=0)
+    assert (qvalues[change > 0.3] < 0.05).all()
+
+
+def test_sure_changes_in_all_types_make_no_room_for_false_genes(tissue):
+    n_false = 0
+    for seed in range(8):
+        bulk, cases = with_hidden_factors(tissue, seed)
+        bulk.iloc[cases, :20] *= 4
+        called = (compare_expression(tissue.model, bulk, cases).qvalue < 0.1).any(axis=0)
+        assert called[:20].all()
+        n_false += called[20:].sum()
+    assert n_false / (n_false + 8 * 20) <= 0.1
+
+
+def test_deeper_sequencing_of_one_group_is_no_change(tissue):
+    n_called = 0
+    for seed in range(5):
+        bulk, _, cases = tissue.draw(60, seed)
+        depths = np.where(cases, 9000, 3000) / bulk.sum(axis=1)
+        counts = np.random.default_rng(seed).poisson(bulk.mul(depths, axis=0))
+        found = compare_expression(tissue.model, pd.DataFrame(counts, columns=bulk.columns), cases)
+        n_called += (found.qvalue < 0.1).any(axis=0).sum()
+    assert n_called <= 1
+
+
 def test_covariates_take_their_own_genes(tissue):
     rng, change = np.random.default_rng(0), change_in(tissue, 0)
     bulk, _, cases = tissue.draw(100, change=change)

@@ -124,7 +124,8 @@ def expression(simulator, n=80, runs=20):
 def spiked(path, data_home, runs=20):
     """Real blood, split at random, with some genes raised in one half: genes at q < 0.1."""
     model = datasets.fetch_blood_deconvolver(read_counts=True, data_home=data_home)
-    bulk, rng, rows = pd.read_csv(path, index_col=0).astype(float), np.random.default_rng(0), []
+    bulk = pd.read_csv(path, index_col=0).astype(float).copy()  # in one block, which is quicker
+    rng, rows = np.random.default_rng(0), []
     shared = bulk.columns.intersection(model.shared_genes(bulk))
     strong = shared[bulk[shared].median() > bulk[shared].median().median()]
     for _ in range(runs):

@@ -43,15 +43,19 @@ class Forecast:
         return replace(self, block=other, shift=shift)
 
     def _pick(self, values: Array | float) -> Array:
-        return np.broadcast_to(values, self.chosen.shape)[self.chosen]
+        return np.broadcast_to(values, self.chosen.shape).take(self._cells)
+
+    @cached_property
+    def _cells(self) -> Array:
+        return np.flatnonzero(self.chosen)  # several times quicker to pick by than the mask
 
     @cached_property
     def rows(self) -> Array:
-        return self._pick(np.arange(len(self.chosen))[:, None])
+        return self._cells // self.chosen.shape[1]
 
     @cached_property
     def columns(self) -> Array:
-        return self._pick(np.arange(self.chosen.shape[1]))
+        return self._cells - self.rows * self.chosen.shape[1]
 
     @cached_property
     def mean(self) -> Array:

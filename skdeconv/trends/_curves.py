@@ -1,5 +1,7 @@
 """Curves through the totals that bend: a smooth one, and a broken line."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import stats
 from scipy.optimize import brentq
@@ -19,6 +21,7 @@ def smoothed(series: Series, df: float | None) -> Series:
     df = max(_DF_A_TIME * visited.sum(), _LEAST_DF) if df is None else df
     if df >= visited.sum():
         raise ValueError(f"df must be below the {visited.sum()} times with a visit, not {df:g}.")
+    series = replace(series, freedom=min(series.freedom, df / visited.sum()))
     if not unit:
         return series
     totals, penalty = series.estimate / unit + _TRACE, _curvature_penalty(series.times, visited, df)

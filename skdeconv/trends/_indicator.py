@@ -13,9 +13,9 @@ def indicator(totals: Mapping[Any, Any], base: Any = None) -> TimeTotals:
     """Combine species into the geometric mean of their indices.
 
     Each step from one time to the next is the mean log change of the species that span it, so a
-    species that starts late or stops early causes no jump. A total of zero counts as 1% of the
-    species' mean, or as half an individual if that is more. The species' errors are taken as
-    independent, and the choice of species as fixed.
+    species that starts late or stops early causes no jump. No total counts for less than 1% of the
+    species' mean total, nor for less than half an individual where the counts are known. The
+    species' errors are taken as independent, and the choice of species as fixed.
 
     Parameters
     ----------
@@ -56,8 +56,10 @@ def indicator(totals: Mapping[Any, Any], base: Any = None) -> TimeTotals:
 
     visited = np.isin(times, np.concatenate([s.times[s.visited] for s in species]))
     seen = np.isin(times, np.concatenate([s.times[s.seen] for s in species]))
-    index = np.exp(logs)
-    chain = Series(times, index, covariance * np.outer(index, index), visited, seen)
+    index, freedom = np.exp(logs), min(series.freedom for series in species)
+    chain = Series(
+        times, index, covariance * np.outer(index, index), visited, seen, freedom=freedom
+    )
     return TimeTotals._of(chain.relative_to(TimeTotals._of(chain)._find_base(base)))
 
 

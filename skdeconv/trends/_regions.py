@@ -41,7 +41,8 @@ def add_regions(regions: list[Series]) -> Series:
     seen = spread([region.seen for region in regions]).max(axis=0)
     sizes = totals.sum(axis=1) + np.finfo(float).tiny
     individual = np.average([region.individual for region in regions], weights=sizes)
-    return Series(times, estimate, covariance, visited, seen, float(individual))
+    freedom = min(region.freedom for region in regions)
+    return Series(times, estimate, covariance, visited, seen, float(individual), freedom=freedom)
 
 
 def _carried(times: Array, totals: Array, has: Array) -> tuple[Array, list[Array], Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.types import Array
 
-_SMALL_SHARE = 0.01  # of the mean total
+_SMALL_SHARE = 0.01  # of a usual total
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,19 +22,19 @@ class Series:
     individual: float = 0.0  # what one more in a count adds to a total on average; 0 if unknown
     # Of a stratum: its place among those of its fit, its scale, and their (G, p, G, p) covariance.
     stratum: tuple[int, float, Array] | None = None
+    freedom: float = 1.0  # the degrees of freedom for each time, which smoothing takes below 1
 
     @property
     def se(self) -> Array:
         return np.sqrt(np.maximum(np.diag(self.covariance), 0))
 
     @property
-    def near_zero(self) -> float:
-        return max(_SMALL_SHARE * self.estimate[self.visited].mean(), self.individual / 2)
-
-    @property
     def floor(self) -> float:
-        """What stands in for zero under a logarithm. No total that was really seen is below it."""
-        return min(self.near_zero, self.estimate[self.seen].min())
+        """The least that a total counts for under a logarithm."""
+        return self.floor_beside(self.estimate[self.visited].mean())
+
+    def floor_beside(self, usual: float) -> float:
+        return max(_SMALL_SHARE * usual, self.individual / 2)
 
     def take(self, at: Any) -> Self:
         return replace(
@@ -74,15 +74,16 @@ class Series:
         jacobian = (np.eye(len(index)) - np.outer(index, shares)) / unit
         return replace(self.mapped(index, jacobian), individual=self.individual / unit)
 
-    def logs(self, shares: Array | None = None) -> tuple[Array, Array]:
+    def logs(self, shares: Array | None = None, floor: float = 0) -> tuple[Array, Array]:
         """The logs of the totals, or of some (k, p) averages of them, and their covariance.
 
         A total below the floor is raised to it. The delta method fails there, so the further
-        below it was, the more its log gets an error of about 1 instead.
+        below it was, the more its log gets the error of a count at the floor, of at most 1.
         """
         shares = np.eye(len(self.times)) if shares is None else shares
         totals, covariance = shares @ self.estimate, shares @ self.covariance @ shares.T
-        raised = np.maximum(totals, self.floor)
+        raised = np.maximum(totals, floor or self.floor)
         shortfall = 1 - totals / raised
         scale = raised + shortfall * np.sqrt(np.maximum(np.diag(covariance), 0))
-        return np.log(raised), covariance / np.outer(scale, scale) + np.diag(shortfall**2)
+        of_a_count = shortfall * np.minimum(self.individual / raised, 1)
+        return np.log(raised), covariance / np.outer(scale, scale) + np.diag(of_a_count)

@@ -1,16 +1,16 @@
-"""The slope of the log totals, from two lines that agree wherever the totals lie on one.
+"""The slope of the log totals.
 
-TRIM's line is least squares on the logs, which one total near zero would dominate. A Poisson
-regression takes zeros in its stride, but leans on the years in which the population was large.
-Each gives a score for any slope, in standard errors. The estimate, its bounds and its test all
-come from one blend of the two scores, so none of them jumps as a total nears zero.
+TRIM's line is least squares on the logs, which one total near zero would dominate. So below a
+knee the logarithm goes on as its tangent, for the totals and the line alike. Above the knee the
+fit is TRIM's, and below it a Poisson regression, which takes zeros in its stride. Any slope has a
+score, in standard errors, from which come the estimate, its bounds and its test.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import softmax
 from scipy.stats import chi2
 from sklearn.utils import Bunch
 
@@ -19,47 +19,79 @@ from .._core.types import Array
 from ._series import Series
 
 _STRONG_CHANGE = 0.05  # a year, where TRIM's trend classes part moderate from strong
-_BLEND = 1, 4  # the line becomes TRIM's as the least total passes these multiples of near zero
+_KNEE = 4  # times the floor: 4% of the mean total, or two individuals
 _STEEPEST = np.log(100)  # in one step. With counts at one end alone, the best slope is infinite
 _MOST_PERSISTENCE = 0.8  # of fluctuations from one time to the next; beyond it they are a trend
 _TINY = np.finfo(float).eps ** 2  # stands in for a variance of 0
 
 
 class Slope:
-    """The evidence on the slope of some totals, of which at least one is positive."""
+    """The evidence on the slope of some totals, of which at least one is positive.
+
+    Attributes
+    ----------
+    estimate, se : float
+    gradient : ndarray of shape (p,)
+        How the estimate moves with each total.
+    """
 
     def __init__(self, series: Series, fluctuations: bool = False) -> None:
         self._step = float(np.median(np.diff(series.times)))
-        steps = (series.times - series.times.mean()) / self._step
-        share = float(np.interp(series.estimate.min() / series.near_zero, _BLEND, [0, 1]))
-        self._lines = [
-            (weight, line(steps, series, fluctuations))
-            for weight, line in ((share, _LogLine), (1 - share, _PoissonLine))
-            if weight
-        ]
+        self._steps = steps = (series.times - series.times.mean()) / self._step
+        knee = _KNEE * series.floor
+        raised, self._individual = np.maximum(series.estimate, knee), series.individual / knee
+        heights = series.estimate / raised + np.log(raised / knee)
+        self._height = heights.mean()
+        # As in least squares, the residuals sum to 0, and so do their products with the times.
+        slope = _root(lambda slope: steps @ (heights - self._line(slope)[0]), _STEEPEST)
+        slope = float(np.clip(slope, -_STEEPEST, _STEEPEST))
+        self._fitted, weights = self._line(slope)
+
+        # The tangent would overstate an error that reaches far beyond the knee.
+        scale = np.maximum(raised, (1 - series.estimate / raised) * series.se)
+        covariance = series.covariance / np.outer(scale, scale)
+        if fluctuations:
+            covariance += _fluctuations(steps, heights - self._fitted, covariance, weights)
+        centred = steps - np.average(steps, weights=weights)
+        self._variance = max(centred @ covariance @ centred, _TINY)
+        information = self._step * weights @ centred**2
+        self.estimate, self.gradient = slope / self._step, centred / (scale * information)
+        self.se = float(self._noise(self._fitted, weights) / information)
 
     def score(self, slope: float) -> float:
         """By how many standard errors the totals rise faster than at this slope."""
-        return sum(weight * line.score(slope * self._step) for weight, line in self._lines)
+        line, weights = self._line(slope * self._step)
+        return self._steps @ (self._fitted - line) / self._noise(line, weights)
 
-    def at(self, score: float) -> float:
-        """The slope that has this score: 0 for the estimate, and a quantile for a bound."""
-        limit = 3 * _STEEPEST / self._step  # as good as infinite
-        if self.score(-limit) <= score:
-            return -limit
-        if self.score(limit) >= score:
-            return limit
-        return brentq(lambda slope: self.score(slope) - score, -limit, limit, xtol=1e-16 * limit)
+    def bound(self, score: float) -> float:
+        """The slope that has this score, which is infinite if the totals rule none out."""
+        return _root(lambda slope: self.score(slope) - score, 3 * _STEEPEST / self._step)
 
-    @property
-    def se(self) -> float:
-        return (self.at(-1) - self.at(1)) / 2
+    def _line(self, slope: float) -> tuple[Array, Array]:
+        """The heights of the line that is as high as the totals, and their slopes in its level."""
+        logs = slope * self._steps + self._height - 1  # of the line over the knee
+        while True:  # Newton's method, which cannot overshoot, as the heights are convex in logs
+            weights = np.exp(np.minimum(logs, 0))
+            heights = weights + np.maximum(logs, 0)
+            excess = (heights.mean() - self._height) / weights.mean()
+            if not excess > 1e-10:
+                return heights, weights
+            logs -= excess
 
-    def gradient(self) -> Array:
-        """How the estimate moves with each total."""
-        precisions = [weight / np.sqrt(line.variance) for weight, line in self._lines]
-        gradients = [line.gradient for _, line in self._lines]
-        return np.average(gradients, axis=0, weights=precisions) / self._step
+    def _noise(self, line: Array, weights: Array) -> float:
+        """A few individuals show little noise of their own, but have at least Poisson's."""
+        centred = self._steps - weights @ self._steps / weights.sum()
+        poisson = self._individual * weights * np.exp(2 * (weights - line))  # fades above the knee
+        return np.sqrt(max(self._variance, poisson @ centred**2))
+
+
+def _root(falling: Callable[[float], float], limit: float) -> float:
+    """Where a function is 0, or an infinity if that is beyond a limit on either side."""
+    if falling(-limit) <= 0:
+        return -np.inf
+    if falling(limit) >= 0:
+        return np.inf
+    return brentq(falling, -limit, limit, xtol=1e-16 * limit)
 
 
 def compare_slopes(strata: dict[Any, Series], covariance: Array) -> Bunch:
@@ -74,57 +106,13 @@ def compare_slopes(strata: dict[Any, Series], covariance: Array) -> Bunch:
         raise ValueError(f"Nothing was counted in {name!r}, so it has no slope to compare.")
     lines = [Slope(series.take(shared)) for series in strata.values()]
     gradients = np.zeros((len(lines), len(shared)))
-    gradients[:, shared] = [line.gradient() for line in lines]
+    gradients[:, shared] = [line.gradient for line in lines]
     errors = np.einsum("gs,gsht,ht->gh", gradients, covariance, gradients)
     np.fill_diagonal(errors, np.maximum(np.diag(errors), [line.se**2 for line in lines]))
     contrasts = np.diff(np.eye(len(lines)), axis=0)
-    gaps = contrasts @ [line.at(0) for line in lines]
+    gaps = contrasts @ [line.estimate for line in lines]
     statistic = float(gaps @ np.linalg.solve(contrasts @ errors @ contrasts.T, gaps))
     return Bunch(statistic=statistic, df=len(gaps), pvalue=float(chi2.sf(statistic, len(gaps))))
-
-
-class _LogLine:
-    def __init__(self, steps: Array, series: Series, fluctuations: bool) -> None:
-        logs, operator = np.log(series.estimate), steps / (steps @ steps)
-        covariance = series.covariance / np.outer(series.estimate, series.estimate)
-        self.slope, self.gradient = operator @ logs, operator / series.estimate
-        if fluctuations:
-            residuals = logs - logs.mean() - self.slope * steps
-            covariance += _fluctuations(steps, residuals, covariance, np.ones(len(steps)))
-        self.variance = max(operator @ covariance @ operator, _TINY)
-
-    def score(self, slope: float) -> float:
-        return (self.slope - slope) / np.sqrt(self.variance)
-
-
-class _PoissonLine:
-    """Its equation says that the mean time of all individuals is the same as under the line."""
-
-    def __init__(self, steps: Array, series: Series, fluctuations: bool) -> None:
-        self._steps, whole = steps, series.estimate.sum()
-        self._rarity = series.individual / whole  # one over the number of individuals counted
-        shares, covariance = series.estimate / whole, series.covariance / whole**2
-        earliest, latest = self._moments(-_STEEPEST)[0], self._moments(_STEEPEST)[0]
-        self._mean = np.clip(shares @ steps, earliest, latest)
-        slope = brentq(lambda slope: self._moments(slope)[0] - self._mean, -_STEEPEST, _STEEPEST)
-        if fluctuations:
-            fitted = softmax(slope * steps)
-            covariance += _fluctuations(steps, shares - fitted, covariance, fitted)
-        centred, spread = steps - self._mean, self._moments(slope)[1]
-        self._mean_variance = max(centred @ covariance @ centred, _TINY)
-        self.gradient = centred / (whole * spread)
-        self.variance = self._mean_variance / spread**2
-
-    def score(self, slope: float) -> float:
-        mean, spread = self._moments(slope)
-        # A few individuals show little noise of their own, but have at least Poisson's.
-        return (self._mean - mean) / np.sqrt(max(self._mean_variance, self._rarity * spread))
-
-    def _moments(self, slope: float) -> tuple[float, float]:
-        """The mean and the variance of an individual's time, under a line."""
-        shares = softmax(slope * self._steps)
-        mean = shares @ self._steps
-        return mean, shares @ (self._steps - mean) ** 2
 
 
 def _fluctuations(steps: Array, residuals: Array, covariance: Array, sizes: Array) -> Array:

@@ -141,8 +141,8 @@ class TimeTotals:
     ) -> Bunch:
         """Fit a straight line to the log totals, and name the class of its slope.
 
-        Times without any visit are left out. As some total nears zero, the line passes smoothly
-        into a Poisson regression of the totals, which needs no logarithm.
+        Times without any visit are left out. Near zero the logarithm goes on as its tangent, so
+        that years of zeros have a slope too.
 
         Parameters
         ----------
@@ -152,23 +152,30 @@ class TimeTotals:
             Of the interval, and so of the class.
         fluctuations : bool, default=False
             Whether good and bad years that all sites share count as noise. False asks whether the
-            population changed over these years, and True whether it has a lasting trend.
+            population changed over these years, and True whether it has a lasting trend. True
+            needs totals that were not smoothed.
 
         Returns
         -------
         Bunch
             - ``slope``: the change of the log total in one unit of time. The total is multiplied
               by ``exp(slope)`` each year, if the times are years or dates.
-            - ``se``, ``lower``, ``upper``: the slope's standard error and interval.
+            - ``se``, ``lower``, ``upper``: the slope's standard error and interval. A bound is
+              infinite if the counts rule out no slope on its side.
             - ``pvalue``: of the test that the slope is 0.
             - ``category``: "strong increase", "moderate increase", "stable", "uncertain",
               "moderate decrease" or "strong decrease".
         """
         stretch = self._stretch(start, stop)
+        if fluctuations and stretch.freedom < 1:
+            raise ValueError(
+                "These totals were smoothed, which hides their good and bad years. Call "
+                "trend(fluctuations=True) on the totals before smooth()."
+            )
         if stretch.seen.any():
             line, student = Slope(stretch, fluctuations), stats.t(len(stretch.times) - 2)
             reach = student.ppf((1 + level) / 2)
-            slope, lower, upper = line.at(0), line.at(reach), line.at(-reach)
+            slope, lower, upper = line.estimate, line.bound(reach), line.bound(-reach)
             se, pvalue = line.se, 2 * student.sf(abs(line.score(0)))
         else:  # every slope fits a run of zeros
             slope, se, lower, upper, pvalue = 0.0, np.inf, -np.inf, np.inf, 1.0
@@ -240,14 +247,15 @@ class TimeTotals:
         ends = np.array([self._find_base(start, "start"), self._find(stop, "stop")])
         shares = ends / ends.sum(axis=1, keepdims=True)
         first, last = shares @ self.estimate
-        logs, covariance = self._series.logs(shares)
+        logs, covariance = self._series.logs(shares, self._series.floor_beside(first))
         se = np.sqrt(max(np.diff(np.diff(covariance), axis=0).item(), np.finfo(float).eps ** 2))
-        ratio, estimate = stats.norm(logs[1] - logs[0], se), float(last / first - 1)
-        lower, upper = np.expm1(ratio.interval(level)).tolist()
+        ratio, reach = stats.norm(logs[1] - logs[0], se), stats.norm.ppf((1 + level) / 2) * se
+        # The interval holds the ratio both with the floor and without it.
+        low, high = sorted([last / first, np.exp(logs[1] - logs[0])])
         return Bunch(
-            estimate=estimate,
-            lower=min(lower, estimate),
-            upper=max(upper, estimate),
+            estimate=float(last / first - 1),
+            lower=float(low * np.exp(-reach) - 1),
+            upper=float(high * np.exp(reach) - 1),
             probability=float(ratio.cdf(np.log1p(below))),
         )
 
@@ -318,8 +326,9 @@ class TimeTotals:
             # The gamma is NaN if either is 0, and its upper bound collapses if se is far larger.
             lower = np.fmin(gamma.ppf(tail), estimate)
             upper = np.fmax(gamma.isf(tail), estimate + stats.norm.isf(tail) * se)
-        # Poisson's bound on a mean after a count of 0.
-        upper = np.maximum(upper, ~series.seen * -np.log(tail) * series.individual)
+        # Poisson's bound on a mean after a count of 0. A smooth shares it among all of its times.
+        is_bounded = ~series.seen | ((series.freedom < 1) & (se > 0))
+        upper = np.maximum(upper, is_bounded * -np.log(tail) * series.individual * series.freedom)
         return Bunch(
             time=self.times.copy(), estimate=estimate.copy(), se=se, lower=lower, upper=upper
         )

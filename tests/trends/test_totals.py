@@ -144,13 +144,20 @@ def test_a_label_of_two_years_is_a_winter_among_winters_and_a_month_among_months
         assert_allclose(totals.index("2005-06").estimate, [0.5, 1, 2])
 
 
-def test_with_zeros_the_slope_is_a_poisson_regressions():
-    totals = np.array([900, 1100, 700, 400, 0, 150, 20, 0, 0, 0])
-    glm = sm.GLM(totals, sm.add_constant(np.arange(10)), sm.families.Poisson()).fit()
-    trend = TimeTotals(range(10), totals, np.diag(glm.mu)).trend()
-    assert trend.slope == pytest.approx(glm.params[1])
-    assert trend.se == pytest.approx(glm.bse[1], rel=0.01)
-    assert trend.category == "strong decrease"
+def test_a_worse_crash_never_gives_a_milder_trend_or_change():
+    lasts = [1000, 300, 100, 50, 30, 20, 10, 5, 1, 0]
+    runs = [poisson(range(12), [1000] * 11 + [last]) for last in lasts]
+    trends = pd.DataFrame([totals.trend() for totals in runs])
+    assert (trends[["slope", "upper"]].diff()[1:] < 0).all(axis=None)
+    assert_allclose(trends.slope[:4], np.log(lasts[:4]) / 26 - np.log(1000) / 26, atol=1e-12)
+    assert (trends.category[2:] == "strong decrease").all()
+    changes = pd.DataFrame([totals.change(0, 11) for totals in runs])
+    assert (changes[["lower", "estimate", "upper"]].diff()[1:] < 0).all(axis=None)
+
+
+def test_a_change_from_small_beginnings_keeps_its_size():
+    change = poisson(range(3), [100, 10_000, 1_000_000]).change(0, 2)
+    assert_allclose([change.lower, change.upper], 10_000 * np.exp([-0.196, 0.196]), rtol=0.01)
 
 
 def test_the_slope_does_not_jump_as_a_total_nears_zero():
@@ -213,7 +220,7 @@ def test_fluctuations_add_nothing_on_a_line_and_much_to_a_year_of_zeros():
     line = poisson(range(9), 500 * 0.9 ** np.arange(9))
     assert line.trend(fluctuations=True) == line.trend()
     lapse = poisson(range(9), [1000] * 7 + [0, 1000])
-    assert lapse.trend().category == "moderate decrease"
+    assert lapse.trend().category == "strong decrease"
     assert lapse.trend(fluctuations=True).category == "uncertain"
 
 
@@ -300,6 +307,7 @@ def test_a_late_region_with_a_trend_of_its_own_widens_the_years_it_lacks():
         (lambda: SKYLARK.change(1984, 1999), "stop has 1999, which is not among"),
         (lambda: SKYLARK.change(1984, 1991, below=-30), "'below' parameter"),
         (lambda: SKYLARK.smooth(8), "below the 8 times"),
+        (lambda: (SKYLARK + 2 * SKYLARK.smooth()).trend(fluctuations=True), "were smoothed"),
         (lambda: -2 * SKYLARK, "positive number, not by -2"),
         (lambda: SKYLARK + TimeTotals(YEARS + 9, TOTALS, COVARIANCE), "both 1991 and 1993"),
         (lambda: SKYLARK + TimeTotals(YEARS + 7, TOTALS, COVARIANCE), "from 1984 to 1991 does not"),

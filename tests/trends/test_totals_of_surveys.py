@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_survey
-from skdeconv.trends import TimeTotals
+from skdeconv.trends import TimeTotals, indicator
 
 
 def totals_of(X, times="columns", weights=None, **settings):
@@ -112,6 +113,48 @@ def test_one_individual_makes_no_trend(year, missing):
     X = 0 * make_survey(20, 25, missing=missing, random_state=0).data
     X[0, year] = 1
     assert totals_of(X, range(25)).trend().category == "uncertain"
+
+
+def test_the_slope_of_a_few_individuals_is_a_poisson_regressions():
+    X, counts = np.zeros((20, 12)), [2, 1, 2, 0, 1, 1, 0, 0, 1, 0, 0, 0]
+    X[range(12), range(12)] = counts
+    glm = sm.GLM(counts, sm.add_constant(np.arange(12)), sm.families.Poisson()).fit()
+    trend = totals_of(X, range(12)).trend()
+    assert trend.slope == pytest.approx(glm.params[1])
+    assert glm.bse[1] <= trend.se < 3 * glm.bse[1]
+
+
+def test_intervals_hold_the_slope_of_a_rare_species():
+    rng, means = np.random.default_rng(0), 0.15 * np.exp(-0.15 * np.arange(12))
+    tables = rng.poisson(means, (40, 30, 12))
+    trends = pd.DataFrame([totals_of(X, range(12)).trend() for X in tables])
+    assert ((trends.lower < -0.15) & (trends.upper > -0.15)).mean() >= 0.92
+    assert trends.slope.mean() == pytest.approx(-0.15, abs=0.03)
+    assert trends.se.mean() < 1.3 * trends.slope.std()
+
+
+def test_a_side_that_the_counts_leave_open_is_infinite():
+    X = np.zeros((10, 6))
+    X[0, -1] = 1
+    trend = totals_of(X, range(6)).trend(fluctuations=True)
+    assert -3 < trend.lower < 0 < trend.upper == np.inf
+
+
+def test_the_smooth_band_of_a_rare_species_is_smooth():
+    X = np.zeros((20, 12))
+    X[range(6), range(0, 12, 2)] = 1
+    upper = totals_of(X, range(12)).smooth().interval().upper
+    assert np.abs(np.diff(np.log(upper), 2)).max() < 0.25
+    assert ((upper > 0.5) & (upper < 3)).all()
+
+
+def test_the_last_survivors_move_an_indicator_little_and_one_way():
+    X, lasts = make_survey(missing=0, random_state=0).data, []
+    for survivors in 40, 10, 3, 1, 0:
+        X[:, -3:] = np.arange(len(X))[:, None] < survivors
+        lasts.append(indicator({"lark": totals_of(X, range(12))}).estimate[-1])
+    assert (np.diff(lasts) <= 0).all()
+    assert lasts[-1] == pytest.approx(lasts[-2], rel=0.01)
 
 
 def test_years_without_a_visit_add_no_evidence(X):

@@ -13,6 +13,7 @@ from ._records import BLANK, Records, as_season
 _LEAST_DATE_CODE = 10_000  # no year: a spreadsheet's day number 40344, or 20100615
 _MOST_YEARS = 200  # whole numbers that span more steps are days, and most have no visit
 _CYCLES = 12, 53, 366  # months, weeks and days
+_STRAY_SEASON = 0.03  # of the lines of a usual one
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Calendar:
         times = records.times(time)
         codes = "Turn such codes into dates or years."
         records.refuse(times >= _LEAST_DATE_CODE, f"{time!r} is no year", codes, times)
+        if season is not None:
+            advice = f"With season, give the year as time, as {season!r} has the part of it."
+            records.refuse(times % 1 > 0, f"{time!r} is a date or a part of a year", advice)
         known = np.flatnonzero(~np.isnan(times))
         warn_of_odd_times(times[known], lambda k: records.line(known[k]))
         seasons = ([None], np.zeros(1)) if season is None else _learn_seasons(records, season)
@@ -88,6 +92,14 @@ def _learn_seasons(records: Records, key: Any) -> tuple[list[Any], Array]:
             np.array([*labels, None], object)[codes],
         )
         positions = _from_longest_pause(np.array(list(names), float))
+    which = np.append(match_labels(map(as_season, labels), names), BLANK)[codes]
+    uses = np.bincount(which[which != BLANK], minlength=1)
+    records.doubt(
+        np.append(uses < _STRAY_SEASON * np.median(uses), False)[which],
+        f"{key!r} is a season that hardly any line has",
+        "It is filled for every site and year, and adds to the totals. Correct or drop the lines.",
+        np.array([*labels, None], object)[codes],
+    )
     order = np.argsort(positions)
     return [list(names.values())[k] for k in order], positions[order]
 

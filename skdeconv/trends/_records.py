@@ -9,6 +9,7 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
 
 from .._core.frames import TableReader
 from .._core.labels import LabelIndex, find_column, fold, is_blank, label_array, tidy
+from .._core.messages import warn
 from .._core.times import read_times, spells_number
 from .._core.types import Array, Table
 
@@ -46,14 +47,20 @@ class Records:
 
     def refuse(self, bad: Array, fault: str, advice: str, values: Array | None = None) -> None:
         """Raise an error that names the first few of a mask of lines, if there are any."""
-        if not (lines := np.flatnonzero(bad)).size:
-            return
-        shown = [
-            self.line(line) + ("" if values is None else f" ({values[[line]].tolist()[0]!r})")
-            for line in lines[:_MOST_NAMED]
-        ]
-        more = f" and {len(lines) - len(shown):,} more" * (len(lines) > len(shown))
-        raise ValueError(f"In records, {fault} in {', '.join(shown)}{more}. {advice}".strip())
+        if bad.any():
+            raise ValueError(self._message(bad, fault, advice, values))
+
+    def doubt(self, odd: Array, fault: str, advice: str, values: Array | None = None) -> None:
+        """The same as a warning, for lines that may be right."""
+        if odd.any():
+            warn(self._message(odd, fault, advice, values))
+
+    def has(self, key: Any) -> bool:
+        try:
+            find_column(self._reader.all_labels, key, "key", "records")
+        except ValueError:
+            return False
+        return True
 
     def numbers(self, key: Any, parameter: str) -> Array:
         """A column of finite numbers, with NaN for a blank."""
@@ -109,6 +116,15 @@ class Records:
             return dtype.categories.tolist() if getattr(dtype, "ordered", False) else None
         dtype = nw.from_native(table, eager_only=True).schema.dtypes()[position]
         return list(dtype.categories) if dtype == nw.Enum else None
+
+    def _message(self, mask: Array, fault: str, advice: str, values: Array | None) -> str:
+        lines = np.flatnonzero(mask)
+        shown = [
+            self.line(line) + ("" if values is None else f" ({values[[line]].tolist()[0]!r})")
+            for line in lines[:_MOST_NAMED]
+        ]
+        more = f" and {len(lines) - len(shown):,} more" * (len(lines) > len(shown))
+        return f"In records, {fault} in {', '.join(shown)}{more}. {advice}".strip()
 
     def _find(self, key: Any, parameter: str) -> int:
         labels = self._reader.all_labels

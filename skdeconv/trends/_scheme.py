@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.labels import label_array, labelled
+from .._core.messages import warn
 from .._core.resources import require_memory
 from .._core.types import Array, Table
 from ._calendar import Calendar
@@ -14,6 +15,8 @@ from ._covariates import Covariate
 from ._records import BLANK, Records, find_labels
 
 _MOST_STRATA = 100  # their joint covariance grows with the square
+_FEW_SITES = 0.1  # a covariate that varies within no more than this share may be a site's, mistyped
+_MOST_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
 
 
 class Scheme:
@@ -151,9 +154,27 @@ class Scheme:
         wider.cells = np.where(rows == BLANK, BLANK, rows * len(self.calendar) + columns)
         if is_new.any():
             wider._add_sites(len(self.sites))
-        terms = [covariate.encode(covariate.read(records)) for covariate in self._of_visits]
-        none = np.empty((len(records), 0))
-        return wider, self._read_effort(records), np.hstack([none, *terms])
+        wider._refuse_changed_sites()
+        return wider, self._read_effort(records), self._read_visit_terms(records)
+
+    def _refuse_changed_sites(self) -> None:
+        advice = "It describes the site. For another kind of site, give a new name."
+        for covariate, known in _with_terms(self._of_sites, self.site_terms):
+            if self.records.has(covariate.key):
+                terms = covariate.encode(covariate.read(self.records))
+                is_same = np.isclose(terms, known[self.rows]) | np.isnan(terms)
+                fault = f"{covariate.key!r} is not what fit saw at the site"
+                self.records.refuse(~is_same.all(axis=1) & (self.rows != BLANK), fault, advice)
+
+    def _read_visit_terms(self, records: Records) -> Array:
+        terms = [np.empty((len(records), 0))]
+        for covariate, seen in _with_terms(self._of_visits, self.visit_terms[self.visited]):
+            terms.append(covariate.encode(values := covariate.read(records)))
+            if covariate.levels is None:
+                reach = _MOST_EXTRAPOLATION * np.abs(seen - seen.mean()).max()
+                fault = f"{covariate.key!r} is far outside what fit saw"
+                records.refuse(abs(values - seen.mean()) > reach, fault, "Check its units.", values)
+        return np.hstack(terms)
 
     def _add_sites(self, n_known: int) -> None:
         """Give the sites from ``n_known`` on their covariates, and no visit."""
@@ -229,7 +250,42 @@ class Scheme:
             self._of_visits.append(covariate)
             terms = covariate.encode(self._by_visit(values, is_visit, key))
             visit_terms.append(self._with_site_means(terms))
+            self._doubt_rare_changes(values, key)
+            self._doubt_changes_in_step(terms, key)
         self.site_terms, self.visit_terms = np.hstack(site_terms), np.dstack(visit_terms)
+
+    def _doubt_rare_changes(self, values: Array, key: Any) -> None:
+        """Name the lines by which alone a covariate is one of the visits, if few sites have any."""
+        varying = np.unique(self.rows[_gather(values, self.rows, self.shape[0])[1]])
+        if len(varying) > round(_FEW_SITES * (self.visited.sum(axis=1) > 1).sum()):
+            return
+        lines = np.flatnonzero(np.isin(self.rows, varying) & ~np.isnan(values))
+        rows, is_odd = self.rows[lines], np.zeros(len(values), bool)
+        pairs = np.unique(np.c_[rows, values[lines]], axis=0, return_inverse=True)[1].ravel()
+        is_odd[lines] = 2 * np.bincount(pairs)[pairs] <= np.bincount(rows)[rows]
+        self.records.doubt(
+            is_odd,
+            f"{key!r} differs from the site's other lines",
+            f"It is constant within all but {len(varying):,} of {len(self.sites):,} sites, yet now "
+            "describes the visit, with one effect for all times. If it describes the site, give "
+            "each site one value.",
+        )
+
+    def _doubt_changes_in_step(self, terms: Array, key: Any) -> None:
+        """Warn if some contrast of a covariate's (n, p, e) terms varies only between times."""
+        times = np.nonzero(self.visited)[1] // len(self.calendar.seasons)
+        seen = terms[self.visited]
+        _, firsts, groups = np.unique(times, return_index=True, return_inverse=True)
+        within, overall = (
+            np.linalg.matrix_rank(gaps.T @ gaps, rtol=1e-10, hermitian=True)
+            for gaps in (seen - seen[firsts[groups]], seen - seen[0])
+        )
+        if within < overall:
+            warn(
+                f"Covariate {key!r} changes at all sites at once, so its effect cannot be told "
+                "from a change in the population, and the trend may be wrong beyond its interval. "
+                "Methods must overlap in some year. Leave out what describes the year itself."
+            )
 
     def _read_weights(self, key: Any) -> Array:
         """A year without a weight has that of the site's nearest year with one."""
@@ -284,6 +340,12 @@ def as_list(keys: Any) -> list[Any]:
     if keys is None:
         return []
     return [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
+
+
+def _with_terms(covariates: list[Covariate], terms: Array) -> Iterable[tuple[Covariate, Array]]:
+    """Each covariate with its own columns of the terms."""
+    ends = np.cumsum([len(covariate.names) for covariate in covariates], dtype=int)
+    return zip(covariates, np.hsplit(terms, ends), strict=False)
 
 
 def _gather(values: Array, groups: Array, n_groups: int) -> tuple[Array, Array]:

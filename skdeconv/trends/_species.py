@@ -80,7 +80,9 @@ def fit_species(
     for name, own in zip(names, by_species, strict=True):
         if own.size:
             tables[name] = table = np.zeros(scheme.shape)
-            table.flat[scheme.cells[own]] = counts[own]
+            is_blank = np.isnan(counts[own])
+            for part in own[is_blank], own[~is_blank]:  # a blank line never erases a count
+                table.flat[scheme.cells[part]] = counts[part]
             table[~scheme.visited] = np.nan
 
     # The workers get the tables without the lines, of which there may be millions.

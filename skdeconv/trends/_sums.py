@@ -18,13 +18,28 @@ class Sums(NamedTuple):
     covariance: Array  # (G, p, G, p)
     filled: Array  # (G, p): the part of each total that does not come from counts
 
-    def adding_up_to(self, whole: Array) -> "Sums":
-        """The same with the fills scaled, so that the strata add up to another fit's totals."""
-        estimates = np.array([series.estimate for series in self.series])
-        shares = self.filled + _TRACE * (estimates + _TRACE)  # a time may have no fill, or no count
-        estimates += (whole - estimates.sum(axis=0)) * shares / shares.sum(axis=0)
-        pairs = zip(self.series, np.maximum(estimates, 0), strict=True)
-        return self._replace(series=[replace(series, estimate=new) for series, new in pairs])
+    def adding_up_to(self, whole: Array) -> list[Series]:
+        """The strata, with their fills moved so that they add up to another fit's totals.
+
+        The less sure a stratum's fills are, the more of the difference it takes, so one that was
+        well counted stays put. Each one's shift is added to its error.
+        """
+        own = np.array([series.estimate for series in self.series])
+        variances = np.array([series.se**2 for series in self.series])
+        # A time may have no fill, no error or no count.
+        doubts = variances * (self.filled / (own + _TRACE) + _TRACE) + _TRACE**2
+        counted = own - self.filled
+        least = counted * np.minimum(whole / (counted.sum(axis=0) + _TRACE), 1)
+        moved = own
+        for _ in self.series:  # what a stratum has no fills to give, the others do
+            gap = whole - moved.sum(axis=0)
+            shares = doubts * ((moved > least) | (gap > 0)) + np.finfo(float).tiny
+            moved = np.maximum(moved + gap * (shares / shares.sum(axis=0)), least)
+        joint = self.covariance + np.multiply.outer(moved - own, moved - own)
+        return [
+            replace(series, estimate=moved[g], covariance=joint[g, :, g], stratum=(g, 1.0, joint))
+            for g, series in enumerate(self.series)
+        ]
 
 
 def sum_sites(

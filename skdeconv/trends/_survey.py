@@ -3,12 +3,14 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.labels import label_array
+from .._core.messages import listing, warn
 from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table
 from .._core.validation import atomic_fit
@@ -34,7 +36,7 @@ class SurveyModel(BaseEstimator):
     ----------
     site, time, count : column names
         Times are years, winters such as "2005-06", or dates. A year between others that has no
-        record still gets a total.
+        record still gets a total. Each date is a time of its own, so give the year of a visit.
     season : column name, optional
         For several visits a year: a month, week or round, as a number, an English month or an
         ordered categorical. A year's total is then the sum over its seasons.
@@ -124,7 +126,8 @@ class SurveyModel(BaseEstimator):
         ----------
         records : pandas or polars DataFrame, or dict of columns
             Visits at the times of ``fit``. They need no count, and a blank effort or covariate of
-            the visit is the site's own. A new site is a typical one with its covariates.
+            the visit is the site's own. A new site is a typical one with its covariates, and a
+            known one keeps those of ``fit``.
 
         Returns
         -------
@@ -164,15 +167,25 @@ class SurveyModel(BaseEstimator):
         Parameters
         ----------
         column : column name
-            It puts the sites in up to 100 strata. Each one's gaps are filled from its own trend,
-            which takes a second fit unless the column is among the ``covariates``.
+            It puts the sites in up to 100 strata. Name it among the ``covariates``, so that each
+            one's gaps are filled from its own trend. Otherwise a second fit does that, and the
+            strata are moved to match ``totals_``, with wider errors. If the two fits differ by
+            over two standard errors, a warning says so.
 
         Returns
         -------
         dict of TimeTotals
         """
         labels, sums = self._strata(column)
-        parts = sums.adding_up_to(self.totals_.estimate).series
+        whole = self.totals_.interval()
+        apart = np.sum([series.estimate for series in sums.series], axis=0)
+        if (is_off := np.abs(apart - whole.estimate) > 2 * whole.se + 1e-6 * apart).any():
+            warn(
+                f"The strata of {column!r} differ in their trends and their gaps, which biases "
+                f"totals_ in {listing(whole.time[is_off])}, and so the strata that add up to it. "
+                f"Fit again with {column!r} among the covariates."
+            )
+        parts = sums.adding_up_to(whole.estimate)
         return dict(zip(labels, map(TimeTotals._of, parts), strict=True))
 
     def compare_trends(self, column: Any) -> Bunch:
@@ -255,7 +268,8 @@ class SurveyModel(BaseEstimator):
                     f"Column {key!r} is named twice among site, time, count, season and "
                     "covariates. Each site, time and season has its own effect already."
                 )
-        return Records(records)
+        # totals_by reads them again, when the caller may have sorted or edited the frame in place.
+        return Records(records.copy() if is_pandas_dataframe(records) else records)
 
     def _read_counts(self, records: Records) -> Array:
         counts = records.numbers(self.count, "count")

@@ -157,6 +157,42 @@ def test_a_bad_setting_is_named(records, settings, message):
         fit(records, **settings)
 
 
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("habitat", "wood", "'habitat' differs from the site's other lines in row 3. It is"),
+        ("habitat", "dnue", "'habitat' differs from the site's other lines in row 3. It is"),
+        ("month", 120, r"'month' is a season that hardly any line has in row 3 \(120\)"),
+    ],
+)
+def test_a_slip_that_changes_the_model_names_its_line(records, column, value, message):
+    with pytest.warns(UserWarning, match=message):
+        fit(records.assign(**{column: records[column].mask(records.index == 3, value)}))
+
+
+def test_methods_must_overlap(records):
+    late = records.year > 2012
+    for method in records.method.mask(late, "drone"), 1 * late, records.year**2:
+        with pytest.warns(UserWarning, match="'method' changes at all sites at once"):
+            fit(records.assign(method=method))
+
+
+def test_dates_do_not_go_with_seasons(records):
+    dates = pd.to_datetime(records[["year", "month"]].assign(day=15))
+    with pytest.raises(ValueError, match=r"'year' is a date .* row 0.* give the year as time"):
+        fit(records.assign(year=dates))
+
+
+def test_predict_refuses_covariates_that_fit_cannot_speak_for(records, clean):
+    windy = fit(records.assign(method=records.index % 5))
+    assert 0.3 < (windy.predict(records.assign(method=6)) / clean.predict(records)).mean() < 3
+    with pytest.raises(ValueError, match=r"far outside what fit saw in row 0 \(999"):
+        windy.predict(records.assign(method=999))
+    with pytest.raises(ValueError, match="'habitat' is not what fit saw at the site in row 0"):
+        clean.predict(records.assign(habitat="wood"))
+    assert_allclose(clean.predict(records.drop(columns="habitat")), clean.predict(records))
+
+
 def test_other_faults_are_named(records, clean):
     with pytest.raises(ValueError, match=f"repeated in row 5, row {len(records)}"):
         fit(pd.concat([records, records[5:6].assign(site="SITE 01")], ignore_index=True))

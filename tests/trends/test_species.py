@@ -58,6 +58,14 @@ def test_an_empty_visit_is_a_zero_for_all_and_a_blank_count_a_gap_for_one(long):
     assert_allclose(first, [[0, np.nan], [0, 2], [0, 0]])
 
 
+def test_a_blank_line_never_erases_a_count(long):
+    lark = long.query("species == 'lark'")
+    blank = lark[:1].assign(count=np.nan)
+    for lines in [lark, blank], [blank, lark]:
+        model = fit_species(MODEL, pd.concat(lines, ignore_index=True), "species")["lark"]
+        assert model.residuals().count[0] == lark["count"][0]
+
+
 def test_a_failure_and_a_warning_name_their_species(long):
     absurd = long.assign(count=long["count"].mask(long.species == "vagrant", 1e18))
     with pytest.warns(FitFailedWarning, match="Species 'vagrant': it is left out.*over the limit"):

@@ -1,6 +1,7 @@
 """From records to totals, on populations whose truth is known."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -114,6 +115,40 @@ def test_strata_have_their_own_trends_and_add_up(covariates):
     assert 0.75 < np.mean(whole.interval().se / model.totals_.interval().se) < 1.05
     test = model.compare_trends("habitat")
     assert (test.df, test.pvalue < 1e-6) == (1, True)
+
+
+def test_a_well_counted_stratum_stays_put_beside_one_that_lost_its_sites():
+    found = []
+    for seed in range(10):
+        records = two_habitats([0, 0.2], seed, missing=0.1)
+        records = records.query("habitat == 'dune' or year < 2014 or site < 'woodsite 05'")
+        with warnings.catch_warnings(action="ignore"):
+            strata = (model := fit(records)).totals_by("habitat")
+        assert_allclose(sum(strata.values()).estimate, model.totals_.estimate)
+        alone = fit(records.query("habitat == 'dune'")).totals_.trend()
+        assert strata["dune"].trend().slope == pytest.approx(alone.slope, abs=0.01)
+        found.append(strata["wood"].trend())
+    trends = pd.DataFrame(found)
+    assert ((trends.lower < 0.2) & (trends.upper > 0.2)).mean() >= 0.9
+    assert trends.se.mean() < 1.5 * np.sqrt(((trends.slope - 0.2) ** 2).mean())
+
+
+def test_strata_that_bias_the_whole_belong_among_the_covariates():
+    records = two_habitats([0, 0.3], 0, 100)
+    records = records.query("habitat == 'dune' or year < 2014 or site < 'woodsite 010'")
+    with pytest.warns(UserWarning, match="2017, and so .* 'habitat' among the covariates"):
+        fit(records).totals_by("habitat")
+    wood = fit(records, covariates="habitat").totals_by("habitat")["wood"]
+    assert wood.trend().slope == pytest.approx(0.3, abs=0.05)
+
+
+def test_strata_are_those_of_the_records_as_they_were_fitted():
+    records = two_habitats([-0.1, 0.1], 0)
+    model = fit(records, covariates="habitat")
+    before = model.totals_by("habitat")["dune"].estimate
+    records.sort_values("year", inplace=True)
+    records["habitat"] = "dune"
+    assert_array_equal(model.totals_by("habitat")["dune"].estimate, before)
 
 
 def test_strata_with_one_slope_seldom_differ():

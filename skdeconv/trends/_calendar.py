@@ -94,9 +94,12 @@ def _learn_seasons(records: Records, key: Any) -> tuple[list[Any], Array]:
         positions = _from_longest_pause(np.array(list(names), float))
     which = np.append(match_labels(map(as_season, labels), names), BLANK)[codes]
     uses = np.bincount(which[which != BLANK], minlength=1)
+    # The first and last weeks of a real scheme are rare too, but they adjoin the others.
+    steps = np.sort(np.abs(positions[:, None] - positions), axis=1)[:, min(1, len(names) - 1)]
+    is_stray = (uses < _STRAY_SEASON * np.median(uses)) & (steps > 2 * np.median(steps))
     records.doubt(
-        np.append(uses < _STRAY_SEASON * np.median(uses), False)[which],
-        f"{key!r} is a season that hardly any line has",
+        np.append(is_stray, False)[which],
+        f"{key!r} is a season far from the others, which hardly any line has",
         "It is filled for every site and year, and adds to the totals. Correct or drop the lines.",
         np.array([*labels, None], object)[codes],
     )

@@ -10,13 +10,13 @@ from .._core.labels import label_array, labelled
 from .._core.messages import warn
 from .._core.resources import require_memory
 from .._core.types import Array, Table
+from ..plnpca._inputs.covariates import MAX_EXTRAPOLATION
 from ._calendar import Calendar
 from ._covariates import Covariate
 from ._records import BLANK, Records, find_labels
 
 _MOST_STRATA = 100  # their joint covariance grows with the square
 _FEW_SITES = 0.1  # a covariate that varies within no more than this share may be a site's, mistyped
-_MOST_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
 
 
 class Scheme:
@@ -171,7 +171,7 @@ class Scheme:
         for covariate, seen in _with_terms(self._of_visits, self.visit_terms[self.visited]):
             terms.append(covariate.encode(values := covariate.read(records)))
             if covariate.levels is None:
-                reach = _MOST_EXTRAPOLATION * np.abs(seen - seen.mean()).max()
+                reach = MAX_EXTRAPOLATION * np.abs(seen - seen.mean()).max()
                 fault = f"{covariate.key!r} is far outside what fit saw"
                 records.refuse(abs(values - seen.mean()) > reach, fault, "Check its units.", values)
         return np.hstack(terms)

@@ -162,12 +162,19 @@ def test_a_bad_setting_is_named(records, settings, message):
     [
         ("habitat", "wood", "'habitat' differs from the site's other lines in row 3. It is"),
         ("habitat", "dnue", "'habitat' differs from the site's other lines in row 3. It is"),
-        ("month", 120, r"'month' is a season that hardly any line has in row 3 \(120\)"),
+        ("month", 120, r"'month' is a season far from the others, .* in row 3 \(120\)"),
     ],
 )
 def test_a_slip_that_changes_the_model_names_its_line(records, column, value, message):
     with pytest.warns(UserWarning, match=message):
         fit(records.assign(**{column: records[column].mask(records.index == 3, value)}))
+
+
+def test_a_rare_week_at_the_end_of_the_season_is_no_slip():
+    visits = make_survey(20, 5, n_seasons=5, as_frame=True, random_state=0).records.dropna()
+    visits.loc[visits.index[0], "season"] = visits["season"].max() + 1
+    model = SurveyModel("site", "year", "count", season="season").fit(visits)  # without a warning
+    assert len(set(model.imputer_.seasons_)) == 6
 
 
 def test_methods_must_overlap(records):

@@ -13,7 +13,7 @@ from ..._core.types import Array
 from .._model.moments import Terms
 
 MAX_TERMS = 300
-_MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
+MAX_EXTRAPOLATION = 30  # times the furthest that fit saw a covariate from its mean
 _RARE_LEVEL = 0.1  # a share of the rows; a commoner level is quicker as a dense term
 _CONSTANT = 1e-12  # a spread this small beside the mean is rounding error
 _COLLINEAR = 1e-10  # an eigenvalue of the correlation matrix this small is too
@@ -155,10 +155,10 @@ class Design:
 
     def _centred_terms(self, reader: TableReader) -> Array:
         terms = _encode(reader, self.covariates, self.width) - self.mean
-        for row, _, term in np.argwhere(np.abs(terms) > _MAX_EXTRAPOLATION * self.reach)[:1]:
+        for row, _, term in np.argwhere(np.abs(terms) > MAX_EXTRAPOLATION * self.reach)[:1]:
             raise ValueError(
                 f"Covariate {self.term_names[term]!r} in {reader.row_name(row)} is over "
-                f"{_MAX_EXTRAPOLATION} times as far from its mean as any value in fit. Check its "
+                f"{MAX_EXTRAPOLATION} times as far from its mean as any value in fit. Check its "
                 "units."
             )
         return terms

@@ -579,7 +579,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Return the rows' posteriors as a later call will find them, unless the table is tall."""
         layout, table = self._learn_input(X, sample_weight)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        fit = self._solve(table)
+        fit = self._solve(table, self._model(layout, table))
         rows = fit.rows if fit.piloted else solve_rows(table, fit.parameters)
         self._store(layout, table, fit, rows)
         if not self.converged_:
@@ -614,7 +614,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         columns = self._axis_names() if method == "latent" else self._count_labels()
         return labelled(library, result, columns, chunks.index)
 
-    def _model(self, table: CountTable) -> CountModel:
+    def _model(self, layout: Layout, table: CountTable) -> CountModel:
         timeline = None
         if self.times_ is not None:
             timeline = Timeline.of(self.times_, self.seasons_, table.observed_weight)
@@ -625,10 +625,10 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             zero_inflation=bool(self.zero_inflation),
             alpha="auto" if timeline else self.alpha,
             timeline=timeline,
+            n_level_terms=layout.row_design.n_level_terms,
         )
 
-    def _solve(self, table: CountTable) -> Fit:
-        model = self._model(table)
+    def _solve(self, table: CountTable, model: CountModel) -> Fit:
         stopping = stopping_rule(table, model, self.tol, self.max_iter)
         with tqdm(desc="Fitting", unit=" rounds", disable=not self.verbose) as bar:
             return fit_rank(table, model, self.q, stopping, bar.update)

@@ -91,7 +91,7 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
     prior = column_precision(parameters)
     k, d, e = parameters.theta.shape[1], parameters.d, len(parameters.cell_coef)
     if not parameters.model.bayesian:  # a column with no data would have no finite error
-        prior[:k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(k))
+        prior[:k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(parameters))
     examine = table.memoised(lambda b: _examine(b, rows.take(b.rows), predictor))
 
     def informations(block: Block) -> tuple[Any, ...]:

@@ -87,7 +87,7 @@ class Covariate:
 class Design:
     """Covariates with the linear map that centres them and makes them orthonormal.
 
-    The priors treat all directions alike, so the fit ignores units and how levels are coded.
+    The priors treat the directions alike, so the fit ignores units and which level comes first.
     """
 
     covariates: list[Covariate]
@@ -96,6 +96,7 @@ class Design:
     reach: Array  # (n_terms,): the furthest from the mean that fit saw
     basis: Array  # (n_terms, rank)
     is_rare: Array  # (n_terms,): whether a term is 0 in most rows, as a level of many is
+    n_level_terms: int = 0  # the last of the basis, which only the widest covariates reach
 
     @classmethod
     def learn(
@@ -121,6 +122,7 @@ class Design:
         terms = _encode(reader, covariates, width).reshape(-1, n_terms)
         shares = np.repeat(weights / weights.sum() / width, width)
         is_rare = (terms != 0).mean(axis=0) < _RARE_LEVEL
+        is_level = _widest_levels(terms)
         mean = centre * (shares @ terms)
         terms -= mean
         spread = np.sqrt(shares @ terms**2)
@@ -132,7 +134,10 @@ class Design:
         variances, axes = np.linalg.eigh(terms.T @ (shares[:, None] * terms))
         kept = np.flatnonzero(variances > _COLLINEAR)[::-1]
         basis = scale[:, None] * axes[:, kept] / np.sqrt(variances[kept])
-        return cls(covariates, width, mean, reach, basis, is_rare)
+        of_others = axes[~is_level][:, kept] * np.sqrt(variances[kept])
+        reached, turn = np.linalg.eigh(of_others.T @ of_others)
+        n_level_terms = centre * int((reached <= _COLLINEAR).sum())
+        return cls(covariates, width, mean, reach, basis @ turn[:, ::-1], is_rare, n_level_terms)
 
     @property
     def term_names(self) -> Array:
@@ -162,6 +167,22 @@ class Design:
                 "units."
             )
         return terms
+
+
+def _widest_levels(terms: Array) -> Array:
+    """Which terms belong to the covariate with the most levels, or to one with over half as many.
+
+    Levels of one covariate may be taken as alike. A treatment beside them may not. A covariate is
+    a run of terms that mark different rows, so that the user's own dummies count too.
+    """
+    starts, marked = [], np.full(len(terms), np.inf)
+    for term in terms.T:
+        marks = np.where((term == 0) | (term == 1), term, np.inf)
+        starts.append((marked + marks).max() > 1)
+        marked = marks if starts[-1] else marked + marks
+    runs = np.cumsum(starts)
+    sizes = np.bincount(runs)[runs] + 1
+    return sizes > max(sizes.max() / 2, 2)
 
 
 def _naming_terms(reader: TableReader, covariates: list[Covariate], width: int) -> Array:

@@ -40,6 +40,7 @@ class CountModel:
     zero_inflation: bool = False
     alpha: float | Literal["auto"] = 0.0
     timeline: Timeline | None = None
+    n_level_terms: int = 0  # the design's last, from the covariates with the most levels
 
     @property
     def bayesian(self) -> bool:
@@ -119,6 +120,7 @@ class Parameters:
     time_prior: TimePrior | None
     log_top_rates: Array  # (p,), from the training table
     log_typical_rate: float  # the mean over its positive counts
+    n_rows: float  # the sum of its weights
 
     @property
     def q(self) -> int:

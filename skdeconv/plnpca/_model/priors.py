@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..._core.types import Array
+from . import levels
 from .linalg import diagonals, inverse_root
 from .parameters import (
     ATTENDANCE_SCALE,
@@ -44,9 +45,9 @@ TYPICAL_LEVEL_SD = 1.5
 class Pooling(NamedTuple):
     """A prior under which columns scatter by ``sd`` about an average that is itself normal."""
 
-    sd: float
-    average: float
-    average_sd: float
+    sd: Array | float
+    average: Array | float
+    average_sd: Array | float
 
 
 CEILING_SD = 1.5  # of a log ceiling, between columns and of their average
@@ -73,10 +74,21 @@ def theta_summary(parameters: Parameters) -> tuple[Array, Array]:
     return average, deviations.T @ deviations + parameters.theta_covariance.sum(axis=0)
 
 
-def average_precision(k: int) -> Array:
-    precision = np.full(k, _AVERAGE_SD**-2)
+def average_precision(parameters: Parameters) -> Array:
+    learnt = levels.average_prior(parameters.theta.mean(axis=0), parameters)[1]
+    return _fixed_average_precision(parameters) + np.maximum(learnt, 0)
+
+
+def _fixed_average_precision(parameters: Parameters) -> Array:
+    precision = levels.restraint(parameters) + _AVERAGE_SD**-2
     precision[0] = _FIRST_AVERAGE_SD**-2
     return precision
+
+
+def _learnt_spread(scatter: Array, p: int) -> tuple[float, Array]:
+    """The log prior and the precision under the covariance that suits this scatter best."""
+    root = inverse_root(scatter[None] / p)[0]
+    return p * (np.log(root.diagonal()).sum() - len(root) / 2), root.T @ root
 
 
 def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> ThetaPrior:
@@ -88,17 +100,24 @@ def theta_prior(average: Array, scatter: Array, parameters: Parameters) -> Theta
 
     learnt = k if alpha == "auto" else d
     floor = np.where(np.arange(learnt) < d, _COEF_FLOOR**2, _SPREAD_FLOOR**2)
-    root = inverse_root((scatter[None, :learnt, :learnt] + np.diag(floor)) / p)[0]
-    precision[:learnt, :learnt] = root.T @ root
-    value = p * (np.log(root.diagonal()).sum() - learnt / 2)
-    fixed, on_average = np.full(k, _SPREAD_CAP**-2), average_precision(k)
+    floored = scatter[:learnt, :learnt] + np.diag(floor)
+    value, spread = _learnt_spread(floored, p)
+    if share := levels.tied_share(parameters):
+        tied_value, tied = _learnt_spread(levels.tie(floored, _COEF_FLOOR**2, parameters), p)
+        value, spread = value + share * (tied_value - value), spread + share * (tied - spread)
+    precision[:learnt, :learnt] = spread
+    fixed = levels.restraint(parameters) + _SPREAD_CAP**-2
+    on_average = _fixed_average_precision(parameters)
     fixed[0] = 0
     if alpha != "auto":
         fixed[d:] += alpha
         on_average[d:] = alpha * p
         value += p * parameters.q * np.log(alpha) / 2
     value -= (fixed @ scatter.diagonal() + on_average @ average**2) / 2
-    return ThetaPrior(value, precision + np.diag(fixed), -on_average * average)
+    of_average, pull = levels.average_prior(average, parameters)
+    return ThetaPrior(
+        value + of_average, precision + np.diag(fixed), -(on_average + pull) * average
+    )
 
 
 def column_precision(parameters: Parameters) -> Array:
@@ -114,19 +133,24 @@ def common_loadings(covariances: Array, prior: Array, parameters: Parameters) ->
 
     ``covariances`` are the columns' given those averages, and ``prior`` is ``column_precision``.
     """
-    reliance, k = covariances @ prior, parameters.theta.shape[1]
+    reliance = covariances @ prior
     hyperprior = np.concatenate(
-        [average_precision(k), pooled_field(parameters, "average_sd") ** -2]
+        [average_precision(parameters), pooled_field(parameters, "average_sd") ** -2]
     )
     precision = (prior - prior @ reliance).sum(axis=0) + np.diag(hyperprior)
     return reliance @ inverse_root(precision[None])[0].T
 
 
+def _pooling(parameters: Parameters, name: str) -> Pooling:
+    """With a value for each entry of a column's part. Crowded levels get narrower priors."""
+    (p, width), (sd, average, average_sd) = getattr(parameters, name).shape, _POOLING[name]
+    narrowing = 1 + levels.crowding(parameters.model, parameters.n_rows, p, width)
+    return Pooling(sd / narrowing, np.full(width, average), average_sd / narrowing)
+
+
 def pooled_field(parameters: Parameters, field: str) -> Array:
     """One field of ``Pooling``, for each entry of ``COLUMN_PARTS`` after theta."""
-    names = COLUMN_PARTS[1:]
-    widths = [getattr(parameters, name).shape[1] for name in names]
-    return np.repeat([getattr(_POOLING[name], field) for name in names], widths)
+    return np.hstack([getattr(_pooling(parameters, name), field) for name in COLUMN_PARTS[1:]])
 
 
 def typical_log_process(timeline: Timeline) -> Array:
@@ -157,9 +181,11 @@ def family_root(parameters: Parameters, information: Parts) -> Array:
     """A root of the covariance of ``FAMILY_PARTS``, end to end, from each entry's information."""
     p, roots = len(parameters.theta), [np.empty((0, 0))]
     for name in filter(information.__contains__, FAMILY_PARTS):
-        if pooling := _POOLING.get(name):
-            prior = (np.eye(p) - 1 / p) / pooling.sd**2 + (p * pooling.average_sd) ** -2
-            roots += [covariance_root(prior + np.diag(series)) for series in information[name].T]
+        if name in _POOLING:
+            priors = np.transpose(_pooling(parameters, name))
+            for series, (sd, _, average_sd) in zip(information[name].T, priors, strict=True):
+                prior = (np.eye(p) - 1 / p) / sd**2 + (p * average_sd) ** -2
+                roots.append(covariance_root(prior + np.diag(series)))
         else:
             roots.append(
                 np.diag((information[name] + shared_precision(parameters, (name,))) ** -0.5)
@@ -171,8 +197,9 @@ def log_prior(parameters: Parameters) -> tuple[float, Parts]:
     """The expected log prior, and its gradient in each part that the model has."""
     p, of_theta = len(parameters.theta), _over_time if parameters.time_prior else _pooled
     value, gradient = of_theta(parameters)
-    for name, (sd, centre, centre_sd) in _POOLING.items():
+    for name in _POOLING:
         if (part := getattr(parameters, name)).size:
+            sd, centre, centre_sd = _pooling(parameters, name)
             average = part.sum(axis=0) / p
             spread, drift = (part - average) / sd, (average - centre) / centre_sd
             value -= (np.vdot(spread, spread) + drift @ drift) / 2

@@ -42,7 +42,7 @@ class Kernels(NamedTuple):
 
     free: Array  # (k, p, p): leaves the overall level, slope and first loading to the data
     shapes: Array  # (m, p, p)
-    series: Array  # (m, k): one where a series has a shape. Series of one role share its variance.
+    series: Array  # (m, k): a shape's weight in a series. Series of one role share its variance.
     years: Array  # (p, T): the intercept's shape for its years is ``years diag(weights) yearsᵀ``
     year_shape: int  # which of the m that is
     n_cell_terms: int
@@ -52,7 +52,8 @@ class Kernels(NamedTuple):
     degrees: Array
 
     @classmethod
-    def of(cls, timeline: Timeline, d: int, q: int, e: int) -> "Kernels":
+    def of(cls, timeline: Timeline, d: int, q: int, e: int, crowding: Array) -> "Kernels":
+        """``crowding`` narrows each of the d terms, as the levels' doubts add up in every cell."""
         t, p = timeline.column_times, len(timeline.steps)
         smooth = np.exp(-timeline.lags / max(timeline.span / 2, 2))
         same_time = 1.0 * (timeline.lags == 0)
@@ -77,7 +78,7 @@ class Kernels(NamedTuple):
         return cls(
             np.array([np.zeros((p, p)) + free.get(role, 0) for role in roles]),
             np.array([shapes[name] for name in names]),
-            1.0 * (np.array(of_roles)[:, None] == roles),
+            (np.array(of_roles)[:, None] == roles) / (1 + np.pad(crowding, (0, q))) ** 2,
             timeline.membership,
             names.index("year"),
             e,
@@ -95,9 +96,10 @@ class TimePrior:
     information: Array  # (N, N): H
 
     @classmethod
-    def start(cls, timeline: Timeline, d: int, q: int, e: int) -> "TimePrior":
+    def start(cls, timeline: Timeline, d: int, q: int, e: int, crowding: Array) -> "TimePrior":
         """Every variance starts wide: a crash that is smoothed away at first is never found."""
-        kernels, size = Kernels.of(timeline, d, q, e), (d + q) * len(timeline.steps) + e + 2
+        kernels = Kernels.of(timeline, d, q, e, crowding)
+        size = (d + q) * len(timeline.steps) + e + 2
         return cls(kernels, np.ones(len(kernels.typical)), np.zeros((size, size)))
 
     @cached_property

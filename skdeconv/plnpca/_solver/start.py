@@ -9,6 +9,7 @@ import numpy as np
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
+from .._model.levels import crowding
 from .._model.linalg import apply, over_columns, ridged_inverse, weighted_grams
 from .._model.parameters import AttendanceTerm, CountModel, Parameters
 from .._model.priors import TYPICAL_LEVEL_SD, TYPICAL_LOG_CEILING, typical_log_process
@@ -29,7 +30,10 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
     """Regress the log rates on the covariates, and take loadings from the residuals' PCA."""
     p, e = table.cell_design.shape[1:]
     log_rates = table.memoised(lambda block: _log_rates(block).astype(np.float32), lean=True)
-    coef = _regress_columns(table, log_rates)
+    n_rows, d = table.weights.sum(), table.design.shape[1]
+    # Many levels would explain the rows away, and get the factors pruned for good.
+    ridge = n_rows * crowding(model, n_rows, p, d)
+    coef = _regress_columns(table, log_rates, ridge)
     cell_coef = _regress_cells(table, log_rates, coef)
 
     scale = np.ones(p)
@@ -72,6 +76,7 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         time_prior=None,
         log_top_rates=_log_top_rates(table, log_rates, model),
         log_typical_rate=_log_typical_rate(table, log_rates) if model.falling_noise else 0.0,
+        n_rows=n_rows,
     )
     return _with_times(table, parameters, model.timeline) if model.timeline else parameters
 
@@ -80,7 +85,8 @@ def _with_times(table: CountTable, parameters: Parameters, timeline: Timeline) -
     """The first factor becomes the sites' level, which moves all times alike."""
     theta, d, e = parameters.theta.copy(), parameters.d, len(parameters.cell_coef)
     variances = np.mean(theta[:, d] ** 2), TYPICAL_LEVEL_SD**2
-    theta[:, d] = np.sqrt(np.average(variances, weights=[table.weights.sum(), 2]))
+    theta[:, d] = np.sqrt(np.average(variances, weights=[parameters.n_rows, 2]))
+    odds = crowding(parameters.model, parameters.n_rows, len(theta), d)
     return replace(
         parameters,
         theta=theta,
@@ -88,7 +94,7 @@ def _with_times(table: CountTable, parameters: Parameters, timeline: Timeline) -
         log_dispersion=parameters.log_dispersion + np.log(2),  # the paths take half of the noise
         mark_coef=np.zeros(2),
         log_process=typical_log_process(timeline),
-        time_prior=TimePrior.start(timeline, d, parameters.q, e),
+        time_prior=TimePrior.start(timeline, d, parameters.q, e, odds),
     )
 
 
@@ -104,7 +110,13 @@ def adapt_to_table(parameters: Parameters, table: CountTable) -> Parameters:
     attendance = _attendance_term(table, parameters.attendance.effect)
     tops = _log_top_rates(table, _log_rates, parameters.model)
     log_ceiling = parameters.log_ceiling + (parameters.log_top_rates - tops)[:, None]
-    return replace(parameters, attendance=attendance, log_ceiling=log_ceiling, log_top_rates=tops)
+    return replace(
+        parameters,
+        attendance=attendance,
+        log_ceiling=log_ceiling,
+        log_top_rates=tops,
+        n_rows=table.weights.sum(),
+    )
 
 
 def _attendance_term(table: CountTable, effect: Array) -> AttendanceTerm:
@@ -170,7 +182,7 @@ def _log_top_rates(table: CountTable, log_rates: Cells, model: CountModel) -> Ar
     return np.minimum(raised, tops.max())
 
 
-def _regress_columns(table: CountTable, log_rates: Cells) -> Array:
+def _regress_columns(table: CountTable, log_rates: Cells, ridge: Array) -> Array:
     """Allow for each row's level, or a column that only rich rows observe would look rich too."""
 
     def gram(block: Block) -> Array:
@@ -187,7 +199,7 @@ def _regress_columns(table: CountTable, log_rates: Cells) -> Array:
         """Each column also gets a row's worth of the whole table, so an empty one has an answer."""
         return sums + sums.sum(axis=0) / max(table.observed_weight.sum(), 1)
 
-    inverses = ridged_inverse(pooled(table.total(gram)))
+    inverses = ridged_inverse(pooled(table.total(gram)) + np.diag(ridge))
     coef = apply(inverses, pooled(table.total(partial(products, None))))
     for _ in range(_BACKFITTING_SWEEPS):
         coef = apply(inverses, pooled(table.total(partial(products, coef))))

@@ -1,8 +1,10 @@
 """Fills where the data are thin, lopsided or out of range."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import mean_poisson_deviance
 
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_counts, make_survey
@@ -80,6 +82,41 @@ def test_the_sites_own_names_as_a_covariate_change_nothing(times):
     filled = named.fit_transform(X.assign(name=X.index))
     assert_allclose(filled, PLNPCAImputer(times=times).fit_transform(X))
     assert not named.coef_.any()
+
+
+@pytest.mark.parametrize("model", [{}, {"times": range(8)}, {"zero_inflation": True}])
+@pytest.mark.parametrize("n_levels", [10, 20, 39])
+def test_a_covariate_with_few_rows_to_a_level_costs_little(model, n_levels):
+    errors = np.zeros(2)
+    for seed in range(3):
+        survey = make_survey(40, 8, site_spread=1.3, missing=0.6, as_frame=True, random_state=seed)
+        X, truth = survey.data.rename(columns=str), np.asarray(survey.expected)
+        X["plot"] = pd.Categorical(np.arange(40) % n_levels)
+        plain = PLNPCAImputer(**model).fit_transform(X.iloc[:, :-1])
+        plots = PLNPCAImputer(**model, covariates="plot", output="counts").fit_transform(X)
+        gaps = np.isnan(np.asarray(survey.data))
+        errors += [mean_poisson_deviance(truth[gaps], fills[gaps]) for fills in (plain, plots)]
+    assert errors[1] < 1.25 * errors[0]
+
+
+def test_a_strong_covariate_is_not_shrunk_with_the_idle_levels_beside_it():
+    rng = np.random.default_rng(0)
+    warmth, effects = rng.normal(size=(60, 1)), rng.normal(0.5, 0.5, 8)
+    counts = rng.poisson(np.exp(2 + warmth * effects + rng.normal(0, 0.3, (60, 1))))
+    X = pd.DataFrame(counts).rename(columns=str)
+    X = X.assign(plot=pd.Categorical(np.arange(60) % 20), warmth=warmth)
+    imputer = PLNPCAImputer(covariates=["plot", "warmth"]).fit(X)
+    assert_allclose(imputer.coef_[:, -1], effects, atol=0.15)
+
+
+def test_real_effects_of_many_levels_are_kept():
+    rng, plots = np.random.default_rng(0), np.arange(60) % 15
+    effects = rng.normal(0, 0.7, (15, 8))
+    counts = rng.poisson(np.exp(2 + effects[plots] + rng.normal(0, 0.3, (60, 1))))
+    X = pd.DataFrame(counts).rename(columns=str).assign(plot=pd.Categorical(plots))
+    found, truth = PLNPCAImputer(covariates="plot").fit(X).coef_.T, effects[1:] - effects[0]
+    logs = np.log(counts.reshape(4, 15, 8).mean(axis=0))  # what a Poisson regression finds
+    assert np.std(found - truth) < 1.05 * np.std(logs[1:] - logs[0] - truth)
 
 
 @WITH_AND_WITHOUT_TIMES

@@ -182,7 +182,7 @@ def family_root(parameters: Parameters, information: Parts) -> Array:
     p, roots = len(parameters.theta), [np.empty((0, 0))]
     for name in filter(information.__contains__, FAMILY_PARTS):
         if name in _POOLING:
-            priors = np.transpose(_pooling(parameters, name))
+            priors = np.column_stack(_pooling(parameters, name))
             for series, (sd, _, average_sd) in zip(information[name].T, priors, strict=True):
                 prior = (np.eye(p) - 1 / p) / sd**2 + (p * average_sd) ** -2
                 roots.append(covariance_root(prior + np.diag(series)))

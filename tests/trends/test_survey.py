@@ -146,7 +146,7 @@ def test_strata_are_those_of_the_records_as_they_were_fitted():
     records = two_habitats([-0.1, 0.1], 0)
     model = fit(records, covariates="habitat")
     before = model.totals_by("habitat")["dune"].estimate
-    records.sort_values("year", inplace=True)
+    records.loc[:, "habitat"] = records["habitat"].to_numpy()[::-1].copy()
     records["habitat"] = "dune"
     assert_array_equal(model.totals_by("habitat")["dune"].estimate, before)
 

@@ -32,7 +32,7 @@ def kernel(function: Function) -> Function:
     compiled: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # Numba found no folder to write to, not even the user's cache
         compiled._cache = KernelCache(function)
-    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+    if compiled is not function:  # NUMBA_DISABLE_JIT hands the function back
         compiled.compile = _without_collector()(compiled.compile)
     return compiled
 

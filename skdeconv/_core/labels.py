@@ -21,6 +21,13 @@ def label_array(labels: Iterable[Any]) -> Array:
     return np.fromiter(labels.tolist() if hasattr(labels, "tolist") else labels, object)
 
 
+def as_list(keys: Any) -> list[Any]:
+    """The columns that a parameter names: none, one or several."""
+    if keys is None:
+        return []
+    return [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
+
+
 def tidy(label: Any) -> str:
     """A label without stray spaces, and with one encoding for each letter."""
     return unicodedata.normalize("NFKC", str(label)).strip()

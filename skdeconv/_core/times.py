@@ -13,6 +13,7 @@ from .labels import tidy
 from .messages import warn
 from .types import Array
 
+LEAST_DATE_CODE = 10_000  # no year: a spreadsheet's day number 40344, or 201006, or 20100615
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # The year must come first: 01/02/2020 is January to some and February to others.
 _DATE = re.compile(r"\d{4}(-\d\d|[-/]\d\d[-/]\d\d([ T]\d\d:\d\d(:\d\d)?)?)")

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
 
-from .._core.frames import TableReader, obs_column, row_index
+from .._core.annotated import obs_column
+from .._core.frames import TableReader, row_index
 from .._core.labels import fold, is_blank, label_array, tidy
 from .._core.messages import listing, warn
 from .._core.times import read_times

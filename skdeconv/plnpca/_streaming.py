@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from .._core.annotated import obs_column
 from .._core.chunks import Chunks
-from .._core.frames import obs_column, refuse_other_order, row_index
+from .._core.frames import refuse_other_order, row_index
 from .._core.types import Array, Table
 from ._inputs.checks import check_weights
 

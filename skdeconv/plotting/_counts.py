@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.frames import TableReader, obs_column, refuse_other_order, row_index
+from .._core.annotated import obs_column
+from .._core.frames import TableReader, refuse_other_order, row_index
 from .._core.labels import is_blank, label_array
 from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table

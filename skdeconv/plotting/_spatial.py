@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from .._core.annotated import is_anndata
 from .._core.chunks import is_chunked
-from .._core.frames import TableReader, is_anndata, refuse_other_order, row_index
+from .._core.frames import TableReader, refuse_other_order, row_index
 from .._core.messages import listing
 from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table

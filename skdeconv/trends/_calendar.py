@@ -6,11 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.labels import match_labels
-from .._core.times import warn_of_odd_times
+from .._core.times import LEAST_DATE_CODE, warn_of_odd_times
 from .._core.types import Array
 from ._records import BLANK, Records, as_season
 
-_LEAST_DATE_CODE = 10_000  # no year: a spreadsheet's day number 40344, or 20100615
 _MOST_YEARS = 200  # whole numbers that span more steps are days, and most have no visit
 _CYCLES = 12, 53, 366  # months, weeks and days
 _STRAY_SEASON = 0.03  # of the lines of a usual one
@@ -28,7 +27,7 @@ class Calendar:
     def learn(cls, records: Records, time: Any, season: Any) -> Self:
         times = records.times(time)
         codes = "Turn such codes into dates or years."
-        records.refuse(times >= _LEAST_DATE_CODE, f"{time!r} is no year", codes, times)
+        records.refuse(times >= LEAST_DATE_CODE, f"{time!r} is no year", codes, times)
         if season is not None:
             advice = f"With season, give the year as time, as {season!r} has the part of it."
             records.refuse(times % 1 > 0, f"{time!r} is a date or a part of a year", advice)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.labels import label_array, labelled
+from .._core.labels import as_list, label_array, labelled
 from .._core.messages import warn
 from .._core.resources import require_memory
 from .._core.types import Array, Table
@@ -334,12 +334,6 @@ class Scheme:
         n_visits = visited.sum(axis=1, keepdims=True)
         means = np.where(n_visits, sums / np.maximum(n_visits, 1), sums.sum(0) / n_visits.sum())
         return np.where(visited, values, means)
-
-
-def as_list(keys: Any) -> list[Any]:
-    if keys is None:
-        return []
-    return [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
 
 
 def _with_terms(covariates: list[Covariate], terms: Array) -> Iterable[tuple[Covariate, Array]]:

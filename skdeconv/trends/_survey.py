@@ -9,14 +9,14 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.labels import label_array
+from .._core.labels import as_list, label_array
 from .._core.messages import listing, warn
 from .._core.sklearn_private import unlabelled
 from .._core.types import Array, Table
 from .._core.validation import atomic_fit
 from ..plnpca.imputer import PLNPCAImputer
 from ._records import BLANK, Records
-from ._scheme import Scheme, as_list
+from ._scheme import Scheme
 from ._slope import compare_slopes
 from ._sums import Sums, sum_sites
 from ._totals import TimeTotals

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from skdeconv._core.frames import TableReader, obs_column
+from skdeconv._core.annotated import obs_column
+from skdeconv._core.frames import TableReader
 
 NUMBERS = np.array([[1, 0, np.nan], [4, 5, 6]])
 FRAME = pd.DataFrame(NUMBERS, ["north", "south"], ["a", "b", "c"])

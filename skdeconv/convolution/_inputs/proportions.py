@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_pandas_index, is_pandas_series
 
-from ..._core.frames import TableReader, is_anndata, obs_column, row_index
+from ..._core.annotated import is_anndata, obs_column
+from ..._core.frames import TableReader, row_index
 from ..._core.labels import is_blank, match_labels, tidy
 from ..._core.messages import listing
 from ..._core.types import Array, Table

@@ -12,14 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.frames import TableReader
+from ..._core.labels import as_list
 from ..._core.messages import warn
-from ..._core.times import read_times, warn_of_odd_times
+from ..._core.times import LEAST_DATE_CODE, read_times, warn_of_odd_times
 from ..._core.types import Array
 from .checks import check_cells
 from .count_table import CountTable, average_offsets
 from .covariates import Covariate, Design
-
-_LEAST_DATE_CODE = 10_000  # no year: a spreadsheet's day number 40344, or 201006, or 20100615
 
 
 @dataclass(frozen=True)
@@ -126,17 +125,11 @@ class Layout:
 def named_columns(covariates: Any, cell_covariates: Any, offset: Any = None) -> list[Any]:
     """Every label or position that the three parameters hold."""
     groups = covariates, offset, *(cell_covariates or {}).values()
-    return [key for keys in groups for key in _as_list(keys)]
-
-
-def _as_list(keys: Any) -> list[Any]:
-    if keys is None:
-        return []
-    return [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
+    return [key for keys in groups for key in as_list(keys)]
 
 
 def _find(reader: TableReader, keys: Any, parameter: str) -> list[int]:
-    keys = _as_list(keys)
+    keys = as_list(keys)
     labels = reader.labels or []
     if any(
         isinstance(k, np.ndarray | list)
@@ -208,7 +201,7 @@ def _read_column_times(reader: TableReader, counts: list[int], times: Any, repea
     advice = "Drop a column that holds no counts, make it the index, or name it in `covariates`."
     found = read_times(times, name, advice * from_labels, repeats=repeats)
     warn_of_odd_times(found, name)
-    if from_labels and found.min() >= _LEAST_DATE_CODE:
+    if from_labels and found.min() >= LEAST_DATE_CODE:
         warn(
             f"Labels such as {times[0]!r} look like codes for dates, but are read as plain "
             "numbers, so a slope and its class would not be for a year. Turn them into dates or, "

@@ -26,10 +26,9 @@ _STIRLING_SHIFT = 5
 
 @inlined
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    """Of an even number of coefficients. Taken in pairs, half as many steps wait on the last."""
-    total, square = coefficients[0] * x + coefficients[1], x * x
-    for index in range(2, len(coefficients), 2):
-        total = total * square + (coefficients[index] * x + coefficients[index + 1])
+    total = 0.0
+    for coefficient in coefficients:
+        total = total * x + coefficient
     return total
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.elbo import fixed_terms, row_elbos, row_prior
+from .._model.elbo import row_elbos, row_prior
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
 from .._model.rows import Rows
 
@@ -29,9 +29,10 @@ def criteria(table: CountTable, parameters: Parameters, rows: Rows, q: int) -> C
     def sums(block: Block) -> tuple[float, float]:
         value, belief, _ = row_elbos(block, predictor, rows.take(block.rows))
         entropy = np.linalg.slogdet(belief.covariance)[1] / 2 + q * _UNIT_ENTROPY
-        return block.weights @ (value + fixed_terms(block)), block.weights @ entropy
+        return block.weights @ value, block.weights @ entropy
 
     (elbo, entropy), n_rows = table.total(sums), table.weights.sum()
+    elbo += table.fixed_terms
     size = sum(getattr(parameters, name).size for name in COLUMN_PARTS + SHARED_PARTS)
     size += table.shape[1] * (q - parameters.q) + parameters.attendance.effect.any()
     size -= q * (q - 1) / 2  # rotating the loadings changes nothing

@@ -10,8 +10,8 @@ from ..._core.compiled import kernel
 from ..._core.elementary import exp
 from ..._core.types import Array
 from .._model.families import (
-    KNEE,
     THREE_NODES,
+    cushioned,
     dispersion_at,
     finite_dispersions,
     log_rate,
@@ -62,7 +62,7 @@ class GapLaw(ABC):
     def scale(self) -> Array:
         """What each drawn rate is multiplied by, so that the draws average to the fill."""
         gaps = self.gaps
-        errors = ceiling_errors(np.sqrt(3) * _SIDES[:, None] * self.ceiling_sd)[:, gaps.columns]
+        errors = cushioned(np.sqrt(3) * _SIDES[:, None] * self.ceiling_sd)[:, gaps.columns]
         rates = [
             mean_rates(gaps.mean, self._variance_in_fill, gaps.log_ceiling + e) for e in errors
         ]
@@ -82,7 +82,7 @@ class GapLaw(ABC):
             self.scale,
             gaps.columns,
             gaps.log_ceiling,
-            ceiling_errors(errors[:, self._slots["log_ceiling"]].sum(axis=1)),
+            cushioned(errors[:, self._slots["log_ceiling"]].sum(axis=1)),
             finite_dispersions(parameters.log_dispersions[:, None] + of_dispersions),
             parameters.noise_slope,
             parameters.log_typical_rate,
@@ -148,11 +148,6 @@ class _FactorLaw(GapLaw):
         of_columns = _gather(self._regressors, gaps.columns, len(gaps.parameters.theta))
         of_rows = _gather(_times(self._loadings, roots, gaps.rows), gaps.rows, len(roots))
         return sparse.hstack([of_columns, of_rows], "csr")
-
-
-def ceiling_errors(normal: Array) -> Array:
-    """Data bound a ceiling sharply from below, where they are linear in ``ceiling ** -KNEE``."""
-    return np.maximum(normal, 0) - np.log1p(KNEE * np.maximum(-normal, 0)) / KNEE
 
 
 def _times(vectors: Array, matrices: Array, groups: Array) -> Array:

@@ -13,9 +13,9 @@ from ..._core.elementary import exp
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.families import dispersion_at, finite_dispersions, log_rate
+from .._model.families import cushioned, dispersion_at, finite_dispersions, log_rate
 from .fills import Forecaster, allocate
-from .gap_law import ceiling_errors, gap_law
+from .gap_law import gap_law
 from .uncertainty import Uncertainty
 
 _LARGEST_BOUND = 2.0**62
@@ -55,7 +55,7 @@ def cell_intervals(
         )
         noise = parameters.noise_slope, parameters.log_typical_rate
         bounds[:, block.rows] = block.counts
-        of_ceilings = ceiling_errors(law.ceiling_sd[:, None] * normal[4])
+        of_ceilings = cushioned(law.ceiling_sd[:, None] * normal[4])
         found, draws = np.empty((2, len(cells))), (uniform, normal, exponential, np.empty(n_draws))
         _quantiles(cells, gaps.columns, of_ceilings, *noise, *draws, ranks, found)
         bounds[:, block.rows][:, block.gaps] = found

@@ -16,6 +16,7 @@ from ..._core.compiled import kernel
 from ..._core.frames import to_dense
 from ..._core.types import Array
 from .._model.block import Block
+from .._model.elbo import fixed_terms
 from .._model.linalg import weighted_grams
 from .._model.moments import Terms
 
@@ -159,6 +160,11 @@ class CountTable:
     def attendance(self) -> Array:
         """The share of each row's cells that were observed with some effort."""
         return np.concatenate(list(self.map(lambda block: block.attendance)))
+
+    @cached_property
+    def fixed_terms(self) -> float:
+        """The part of the ELBO that no parameter touches."""
+        return self.total(lambda block: block.weights @ fixed_terms(block))
 
     @cached_property
     def cell_aliases(self) -> Array:

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from ..._core.types import Array
 from .block import Block
-from .families import CellTerms, cell_terms, log_factorials
+from .families import ALL_TERMS, CellTerms, cell_terms
 from .linalg import over_columns, row_dots
 from .parameters import Parameters, Parts
 from .predictor import Predictor
@@ -22,18 +23,18 @@ def row_prior(parameters: Parameters) -> RowPrior:
 
 
 def row_elbos(
-    block: Block, predictor: RowPrior, rows: Rows, root: Any = None
+    block: Block, predictor: RowPrior, rows: Rows, root: Any = None, n_terms: int = ALL_TERMS
 ) -> tuple[Array, Any, CellTerms]:
     """Each row's ELBO, less ``fixed_terms``, with what it was computed from."""
     belief = predictor.believe(block, rows, root)
-    terms = cell_terms(block, belief.mean, belief.variance, predictor.parameters)
+    terms = cell_terms(block, belief.mean, belief.variance, predictor.parameters, n_terms)
     return terms.value.sum(axis=1) - belief.divergence, belief, terms
 
 
 def fixed_terms(block: Block) -> Array:
     """The part of each row's log-likelihood that no parameter touches."""
     offsets = np.log(np.where(block.exposure > 0, block.exposure, 1))
-    return (block.counts * offsets).sum(axis=1) - log_factorials(block.counts)
+    return (block.counts * offsets - gammaln(block.counts + 1)).sum(axis=1)
 
 
 def family_gradient(block: Block, terms: CellTerms, parameters: Parameters) -> Parts:
@@ -60,7 +61,7 @@ def family_information(
     """A block's information on each entry of ``FAMILY_PARTS`` alone, under a fixed ceiling."""
     model, weights, information = parameters.model, block.weights, {}
     if model.dispersion:
-        on_cells, slope = dispersion_information(terms), parameters.noise_slope
+        on_cells, slope = terms.dispersion_information, parameters.noise_slope
         information["log_dispersion"] = (weights @ on_cells)[:, None]
         levels = np.minimum(mean, parameters.log_ceilings) - parameters.log_typical_rate
         on_slope = weights @ row_dots(on_cells, levels**2)
@@ -70,9 +71,3 @@ def family_information(
         information["presence_coef"] = on_cells.T @ block.design**2
         information["cell_presence_coef"] = over_columns(on_cells, block.cell_design**2).sum(axis=0)
     return information
-
-
-def dispersion_information(terms: CellTerms) -> Array:
-    """Fisher's, roughly, and more where a count is far too surprising for the dispersion."""
-    surprise = np.maximum(-terms.dispersion_score, 0)
-    return np.square(terms.gamma_share) / 2 + surprise * np.minimum(surprise, 1)

@@ -26,37 +26,41 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= math.sqrt(2 * math.pi)
 
 
+_UNSET = np.empty(0)
+
+
 class CellTerms(NamedTuple):
     """Each cell's expected log-likelihood, less ``fixed_terms``, and derivatives. All (b, p).
 
-    A model fills only what it needs.
+    A model fills only what it has, and a caller may ask for the first few alone.
     """
 
     value: Array
     slope: Array  # the derivative in the predictor's mean
-    dispersion_score: Array  # in the log dispersion
-    noise_score: Array  # in the slope of the log dispersion
-    ceiling_score: Array  # in the log ceiling
     curvature: Array  # minus twice the derivative in the predictor's variance
-    information: Array  # Fisher's, on the log of the expected count
-    elasticity: Array  # the slope of the log rate in the predictor, at its mean
-    gamma_share: Array  # the share of the count's variance that the dispersion causes
-    presence_score: Array  # the derivative in the logit of presence
+    dispersion_score: Array = _UNSET  # in the log dispersion
+    ceiling_score: Array = _UNSET  # in the log ceiling
+    noise_score: Array = _UNSET  # in the slope of the log dispersion
+    information: Array = _UNSET  # Fisher's, on the log of the expected count
+    dispersion_information: Array = _UNSET  # roughly, and more where a count is far too surprising
+    elasticity: Array = _UNSET  # the slope of the log rate in the predictor, at its mean
+    presence_score: Array = _UNSET  # the derivative in the logit of presence
 
 
-_N_TERMS, _N_FIRST_ORDER = len(CellTerms._fields), CellTerms._fields.index("curvature")
+# How many of the terms it takes to place a row, to find a gradient, and to find a curvature.
+ROW_TERMS, GRADIENT_TERMS, ALL_TERMS = 3, 6, 9
 
 _TILE = 192  # cells, whose working arrays take 36 kB
 _WORK_ARRAYS = (
-    *("y", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected", "r"),
-    *("log_inflation", "gammas", "gammas_in_r", "some_y", "some_r"),
+    *("y", "mean", "effort", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected"),
+    *("r", "log_inflation", "gammas", "gammas_in_r", "some_y", "some_r"),
 )
 # In one record the arrays are known not to overlap, which the compiler needs to vectorise.
 _WORK = np.dtype(
     (
         np.record,
         [
-            ("terms", float, (_N_TERMS - 1, _TILE)),
+            ("terms", float, (ALL_TERMS, _TILE)),
             ("counted", np.uint64, _TILE),
             *((name, float, _TILE) for name in _WORK_ARRAYS),
         ],
@@ -66,36 +70,39 @@ _WORK = np.dtype(
 
 
 def cell_terms(
-    block: Block, mean: Array, variance: Array, parameters: Parameters, first_order: bool = False
+    block: Block, mean: Array, variance: Array, parameters: Parameters, n_terms: int = ALL_TERMS
 ) -> CellTerms:
-    """``first_order`` saves the writing of the curvature and the three terms after it."""
+    model = parameters.model
+    is_poisson = not (model.dispersion or model.ceiling)
     # One allocation, which the allocator hands back for the next block. Separate arrays come as
     # fresh pages each time, and faulting those in took longer than the arithmetic.
-    space, model = np.empty((_N_TERMS, *mean.shape)), parameters.model
+    space = np.empty((ROW_TERMS if is_poisson else n_terms, *mean.shape))
     # The kernels run along all cells at once, as the rows of a narrow table would not vectorise.
-    flat = space.reshape(_N_TERMS, -1)
+    flat, terms = space.reshape(len(space), -1), CellTerms(*space)
     cells = block.counts.ravel(), block.effort.ravel(), mean.ravel(), variance.ravel()
-    written = flat[: _N_FIRST_ORDER if first_order else -1]
-    if model.dispersion or model.ceiling:
+    if is_poisson:
+        _poisson(*cells, flat)
+        terms = terms._replace(information=terms.curvature)
+    else:
         dispersions = finite_dispersions(parameters.log_dispersions)
         columns = parameters.log_ceilings, parameters.ceiling_variance, dispersions
         noise = parameters.noise_slope, parameters.log_typical_rate
-        _negative_binomial(*cells, block.headroom, *columns, *noise, np.empty(1, _WORK), written)
-    else:
-        _poisson(*cells, CellTerms(*flat))
+        _negative_binomial(*cells, block.headroom, *columns, *noise, np.zeros(1, _WORK), flat)
     if model.zero_inflation:
-        _inflate_zeros(cells[0], presence_logit(block, parameters).ravel(), CellTerms(*flat))
-    return CellTerms(*space)
+        logit, present = presence_logit(block, parameters), np.empty(mean.size)
+        _inflate_zeros(cells[0], logit.ravel(), flat[0], present)
+        flat[1 : ALL_TERMS - 1] *= present
+        terms = terms._replace(presence_score=logit)
+    return terms
 
 
 @kernel
-def _poisson(counts: Array, effort: Array, mean: Array, variance: Array, out: CellTerms) -> None:
+def _poisson(counts: Array, effort: Array, mean: Array, variance: Array, out: Array) -> None:
     """Without a ceiling or a dispersion, the expectation has a closed form."""
     for i in range(len(counts)):
         expected = effort[i] * exp(min(mean[i] + variance[i] / 2, _MAX_LOG_RATE))
-        out.value[i] = counts[i] * mean[i] - expected
-        out.slope[i] = counts[i] - expected
-        out.curvature[i] = out.information[i] = expected
+        out[0, i] = counts[i] * mean[i] - expected
+        out[1, i], out[2, i] = counts[i] - expected, expected
 
 
 @inlined
@@ -116,6 +123,15 @@ def _bend(predictor: float, log_ceiling: float, nearness: float) -> tuple[float,
     braking = (1.0 if predictor > log_ceiling else nearness) / (1 + nearness)
     level = predictor - (1 - _TAIL_POWER) * excess
     return min(level, _MAX_LOG_RATE), 1 - (1 - _TAIL_POWER) * braking
+
+
+def cushioned(change: Array, power: float = KNEE) -> Array:
+    """Take a fall of a log ceiling along ``ceiling ** -power``, in which the data are linear.
+
+    On the log scale they bound it from below like a wall. The same holds for a dispersion, with a
+    power of 1.
+    """
+    return np.maximum(change, 0) - np.log1p(power * np.maximum(-change, 0)) / power
 
 
 def finite_dispersions(log_dispersions: Array) -> Array:
@@ -154,19 +170,23 @@ def _negative_binomial(
     """
     tile, p = tiles[0], len(dispersions)
     terms, y, counted, r = tile.terms, tile.y, tile.counted, tile.r
-    value, slope, in_dispersion, in_noise = terms[0], terms[1], terms[2], terms[3]
-    in_ceiling, curvature, information = terms[4], terms[5], terms[6]
-    elasticity, gamma_share, reach, level = terms[7], terms[8], tile.reach, tile.level
-    expected, log_inflation, log_ceiling = tile.expected, tile.log_inflation, tile.log_ceiling
+    value, slope, curvature, in_dispersion = terms[0], terms[1], terms[2], terms[3]
+    in_ceiling, in_noise, information, on_dispersion = terms[4], terms[5], terms[6], terms[7]
+    elasticity, reach, level, expected = terms[8], tile.reach, tile.level, tile.expected
+    log_inflation, log_ceiling, doubt = tile.log_inflation, tile.log_ceiling, tile.doubt
     gammas, gammas_in_r, some_y, some_r = tile.gammas, tile.gammas_in_r, tile.some_y, tile.some_r
-    doubt, dispersion = tile.doubt, tile.dispersion
-
+    dispersion, own_mean, own_effort = tile.dispersion, tile.mean, tile.effort
+    # The last tile is worked whole too: a loop of a known length needs no code for a remainder.
     # Positions are unsigned, or Numba checks each for a minus sign and the loops do not vectorise.
+    cells = range(np.uint64(_TILE))
+
     for first in range(0, len(counts), _TILE):
-        size, start = min(_TILE, len(counts) - first), np.uint64(first)
-        cells, n_counted = range(np.uint64(size)), np.uint64(0)
+        size, start, n_counted = min(_TILE, len(counts) - first), np.uint64(first), np.uint64(0)
+        for i in range(np.uint64(size)):
+            y[i], own_effort[i] = counts[start + i], effort[start + i]
+            own_mean[i], reach[i] = mean[start + i], variance[start + i]
         for i in cells:
-            y[i], reach[i] = counts[start + i], np.sqrt(3 * max(variance[start + i], _MIN_VARIANCE))
+            reach[i] = np.sqrt(3 * max(reach[i], _MIN_VARIANCE))
             value[i] = slope[i] = curvature[i] = in_dispersion[i] = in_noise[i] = in_ceiling[i] = 0
             gammas[i] = gammas_in_r[i] = 0
         for i in cells:
@@ -182,12 +202,12 @@ def _negative_binomial(
 
         for side, weight in THREE_NODES:
             for i in cells:
-                level[i] = mean[start + i] + side * reach[i]
+                level[i] = own_mean[i] + side * reach[i]
                 elasticity[i] = _nearness(level[i], log_ceiling[i])
             for i in cells:
                 level[i], elasticity[i] = _bend(level[i], log_ceiling[i], elasticity[i])
             for i in cells:
-                expected[i] = effort[start + i] * exp(level[i])
+                expected[i] = own_effort[i] * exp(level[i])
             if side < 0 or noise_slope:  # or else the first node's still hold
                 for i in cells:
                     r[i] = dispersion_at(level[i], dispersion[i], noise_slope, typical)
@@ -217,55 +237,36 @@ def _negative_binomial(
         # Otherwise it would sink to fit the noise of its column's largest count.
         for i in cells:
             curvature[i] /= 2 * reach[i]
-            gamma_share[i] = expected[i] / (r[i] + expected[i])
-            information[i] = r[i] * gamma_share[i]
-            charge = doubt[i] / 2 * information[i] * (1 - elasticity[i]) ** 2
-            in_level = charge * (1 - (1 - noise_slope) * gamma_share[i])
+            gamma_share = expected[i] / (r[i] + expected[i])  # of the count's variance
+            information[i] = r[i] * gamma_share
+            charge = doubt[i] / 2 * information[i] * (1 - elasticity[i]) * (1 - elasticity[i])
+            in_level = charge * (1 - (1 - noise_slope) * gamma_share)
             in_bend = charge * 2 * KNEE * (elasticity[i] - _TAIL_POWER) / (1 - _TAIL_POWER)
             value[i] -= charge
             slope[i] -= in_level * elasticity[i] + in_bend
-            in_dispersion[i] -= charge * gamma_share[i]
-            in_noise[i] -= charge * gamma_share[i] * (level[i] - typical)
+            in_dispersion[i] -= charge * gamma_share
+            in_noise[i] -= charge * gamma_share * (level[i] - typical)
             in_ceiling[i] -= in_level * (1 - elasticity[i]) - in_bend
+            surprise = max(-in_dispersion[i], 0.0)
+            on_dispersion[i] = gamma_share * gamma_share / 2 + surprise * min(surprise, 1.0)
         for term in range(len(out)):
-            for i in cells:
+            for i in range(np.uint64(size)):
                 out[term, start + i] = terms[term, i]
 
 
 @kernel
-def _inflate_zeros(counts: Array, logit: Array, out: CellTerms) -> None:
-    """Let each zero be an absence, with its posterior probability of that maximised out."""
+def _inflate_zeros(counts: Array, logit: Array, value: Array, present: Array) -> None:
+    """Let each zero be an absence, with its posterior probability of that maximised out.
+
+    It updates ``value``, and turns ``logit`` into the score in it.
+    """
     for i in range(len(counts)):
-        joint = out.value[i] + logit[i]
-        value, present = softplus(joint)
-        if counts[i] > 0:
-            value, present = joint, 1.0
+        joint = value[i] + logit[i]
+        either, chance = softplus(joint)
         normaliser, presence = softplus(logit[i])
-        out.value[i] = value - normaliser
-        out.presence_score[i] = present - presence
-        out.slope[i] *= present
-        out.curvature[i] *= present
-        out.information[i] *= present
-        out.dispersion_score[i] *= present
-        out.noise_score[i] *= present
-        out.gamma_share[i] *= present
-        out.ceiling_score[i] *= present
-
-
-def log_factorials(counts: Array) -> Array:
-    """``Σ_j log(counts_ij!)`` for each row."""
-    sums = np.empty(len(counts))
-    _log_factorials(counts, sums)
-    return sums
-
-
-@kernel
-def _log_factorials(counts: Array, sums: Array) -> None:
-    for i in range(counts.shape[0]):
-        total = 0.0
-        for j in range(counts.shape[1]):
-            total += log_rising_ratio(counts[i, j], 1.0)[0]
-        sums[i] = total
+        value[i] = (joint if counts[i] > 0 else either) - normaliser
+        present[i] = 1.0 if counts[i] > 0 else chance
+        logit[i] = present[i] - presence
 
 
 def local_law(predictor: Array, headroom: Array, parameters: Parameters) -> tuple[Array, Array]:

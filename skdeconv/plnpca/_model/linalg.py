@@ -9,45 +9,35 @@ from ..._core.types import Array
 
 _RELATIVE_RIDGE = 1e-11
 _ABSOLUTE_RIDGE = 1e-30
-_LANES = 32  # matrices that are worked on side by side, so that the innermost loops vectorise
 
 
 def inverse_root(matrices: Array) -> Array:
     """Return lower triangular ``W`` with ``WᵀW`` the inverse of each matrix of a (n, k, k) stack.
 
     A matrix that is not positive definite gets NaN, where LAPACK would reject the whole stack.
-    Running along the stack is also several times faster than one LAPACK call a matrix.
+    This is also about twice as fast as LAPACK's factor and inverse of each.
     """
-    roots, k = np.zeros(matrices.shape), matrices.shape[-1]
-    work = np.empty((k, k, min(len(roots), _LANES))), np.empty((k, _LANES)), np.empty((k, _LANES))
-    _inverse_root(np.ascontiguousarray(matrices, float), *work, roots)
+    roots = np.zeros(matrices.shape)
+    _inverse_root(np.ascontiguousarray(matrices, float), roots)
     return roots
 
 
 @kernel
-def _inverse_root(matrices: Array, root: Array, border: Array, row: Array, roots: Array) -> None:
-    n, k = matrices.shape[0], matrices.shape[1]
-    for first in range(0, n, _LANES):
-        lanes, start = range(np.uint64(min(_LANES, n - first))), np.uint64(first)
-        for j in range(k):  # border the root of the leading j × j block with one more row
-            for m in lanes:
-                for a in range(j + 1):
-                    row[a, m], border[a, m] = matrices[start + m, j, a], 0.0
+def _inverse_root(matrices: Array, roots: Array) -> None:
+    """Make each unit vector in turn orthonormal to those before it, as Gram and Schmidt do."""
+    for i in range(len(matrices)):
+        for j in range(np.uint64(matrices.shape[1])):  # unsigned, so that the loops vectorise
+            square, roots[i, j, j] = matrices[i, j, j], 1.0
             for a in range(j):
-                for b in range(a + 1):
-                    for m in lanes:
-                        border[a, m] += root[a, b, m] * row[b, m]
-            for a in range(j):
-                for m in lanes:
-                    row[j, m] -= border[a, m] * border[a, m]
-                    row[a, m] = 0.0
-                for b in range(a + 1):
-                    for m in lanes:
-                        row[b, m] -= border[a, m] * root[a, b, m]
-            for m in lanes:
-                scale, row[j, m] = 1 / np.sqrt(row[j, m]), 1.0
-                for a in range(j + 1):
-                    root[j, a, m] = roots[start + m, j, a] = row[a, m] * scale
+                overlap, reached = 0.0, range(a + np.uint64(1))
+                for b in reached:
+                    overlap += roots[i, a, b] * matrices[i, j, b]
+                for b in reached:
+                    roots[i, j, b] -= overlap * roots[i, a, b]
+                square -= overlap * overlap
+            scale = 1 / np.sqrt(square)
+            for b in range(j + np.uint64(1)):
+                roots[i, j, b] *= scale
 
 
 def ridged(matrices: Array) -> Array:

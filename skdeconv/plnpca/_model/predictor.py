@@ -26,7 +26,7 @@ from .linalg import (
 )
 from .moments import RowMoments, Terms
 from .parameters import Parameters
-from .rows import Bearing, Rows, within_reach
+from .rows import Bearing, Rows, Step, reach_of, within_reach
 
 
 class Belief(NamedTuple):
@@ -113,12 +113,14 @@ class Predictor:
         gradient += self.prior_factors(block) - rows.mean - pulls
         return Bearing(gradient, hessians + np.eye(self.parameters.q))
 
-    def step(self, rows: Rows, bearing: Bearing, length: Array) -> tuple[Rows, Array, Array]:
-        """Go a share ``length`` of a natural-gradient step. Also return the gain it promises."""
+    def step(self, rows: Rows, bearing: Bearing, length: Array) -> Step:
+        """Go a share ``length`` of a natural-gradient step."""
         precision, root = step_precision(rows.precision, bearing.precision, length)
         move = apply(root.mT, apply(root, bearing.gradient))
-        move *= length[:, None] * within_reach(move @ self.parameters.loadings.T)
-        return Rows(rows.mean + move, precision), root, row_dots(move, bearing.gradient)
+        reach = reach_of(move @ self.parameters.loadings.T)
+        move *= length[:, None] * within_reach(reach)
+        promise = row_dots(move, bearing.gradient)
+        return Step(Rows(rows.mean + move, precision), root, promise, reach)
 
     def row_precision(self, curvature: Array) -> Array:
         """The precision that the cells' curvatures ask of each row's factors, (b, q, q)."""

@@ -133,12 +133,11 @@ def common_loadings(covariances: Array, prior: Array, parameters: Parameters) ->
 
     ``covariances`` are the columns' given those averages, and ``prior`` is ``column_precision``.
     """
-    reliance = covariances @ prior
     hyperprior = np.concatenate(
         [average_precision(parameters), pooled_field(parameters, "average_sd") ** -2]
     )
-    precision = (prior - prior @ reliance).sum(axis=0) + np.diag(hyperprior)
-    return reliance @ inverse_root(precision[None])[0].T
+    precision = len(covariances) * prior - prior @ covariances.sum(axis=0) @ prior
+    return covariances @ (prior @ inverse_root((precision + np.diag(hyperprior))[None])[0].T)
 
 
 def _pooling(parameters: Parameters, name: str) -> Pooling:

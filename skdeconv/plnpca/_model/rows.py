@@ -1,6 +1,6 @@
 """The Gaussian posterior of each row, and which way a step should move it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,20 @@ class Bearing(NamedTuple):
     precision: Array  # that the cells ask for
 
 
-def within_reach(change: Array) -> Array:
-    """The share of a (b, p) change of the predictors that each row may take in one step."""
-    return 1 / np.maximum(np.abs(change).max(axis=1, keepdims=True) / _MAX_REACH, 1)
+class Step(NamedTuple):
+    """Where some rows have gone."""
+
+    rows: Rows
+    root: Any  # of their new precisions, in their prior's own form
+    promise: Array  # (b,): the ELBO that they would gain if it were linear
+    reach: Array  # (b,): the most that a whole step would have changed one of a row's predictors
+
+
+def reach_of(change: Array) -> Array:
+    """For a (b, p) change of the predictors."""
+    return np.maximum(change.max(axis=1), -change.min(axis=1))
+
+
+def within_reach(reach: Array) -> Array:
+    """The share of a change that each row may take in one step, (b, 1)."""
+    return 1 / np.maximum(reach[:, None] / _MAX_REACH, 1)

@@ -17,7 +17,7 @@ from .families import CellTerms
 from .linalg import over_columns, row_dots
 from .parameters import Parameters
 from .predictor import with_cell_covariates
-from .rows import Bearing, Rows, within_reach
+from .rows import Bearing, Rows, Step, reach_of, within_reach
 from .smoother import Path, Smoother
 
 _MAX_PRECISION = 1e8  # beyond it, what a path leaves to the factors is lost in rounding
@@ -92,13 +92,15 @@ class Sites:
         """The gradient is that in the departures."""
         return Bearing(terms.slope - rows.mean, np.clip(terms.curvature, 0, _MAX_PRECISION))
 
-    def step(self, rows: Rows, bearing: Bearing, length: Array) -> tuple[Rows, Smoother, Array]:
+    def step(self, rows: Rows, bearing: Bearing, length: Array) -> Step:
         precision = rows.precision + length[:, None] * (bearing.precision - rows.precision)
         smoother = self.smoother(precision)
         change = smoother.solve(bearing.gradient)
-        share = length[:, None] * within_reach(change)
+        reach = reach_of(change)
+        share = length[:, None] * within_reach(reach)
         mean = rows.mean + share * (bearing.gradient - precision * change)
-        return Rows(mean, precision), smoother, row_dots(share * change, bearing.gradient)
+        promise = row_dots(share * change, bearing.gradient)
+        return Step(Rows(mean, precision), smoother, promise, reach)
 
 
 @dataclass(frozen=True)

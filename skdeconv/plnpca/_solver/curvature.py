@@ -10,7 +10,7 @@ import numpy as np
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.elbo import dispersion_information, row_elbos
+from .._model.elbo import row_elbos
 from .._model.families import KNEE, CellTerms
 from .._model.linalg import (
     apply,
@@ -25,7 +25,7 @@ from .._model.linalg import (
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, CountModel, Parameters, Parts
 from .._model.predictor import Belief, Predictor, factor_covariance, step_precision
 from .._model.priors import CEILING_SD, column_precision, log_prior, shared_precision, unmoved_terms
-from .._model.rows import Rows, within_reach
+from .._model.rows import Rows, reach_of, within_reach
 
 DAMPING = 0.8  # full steps of the variances overshoot where they are large, and can cycle
 _COVARIANCE_SWEEPS = 2  # between the columns' variances and their prior, which follow each other
@@ -77,7 +77,7 @@ def measure_curvature(
         new = Rows(old.mean, precision)
         new_rows.put(at, new)
         move = apply(roots[at].mT, apply(roots[at], bearing.gradient))
-        scale[at] = within_reach(_LONGEST_STEP * move @ parameters.loadings.T)
+        scale[at] = within_reach(_LONGEST_STEP * reach_of(move @ parameters.loadings.T))
         plain = terms.slope @ parameters.loadings + predictor.prior_factors(block) - old.mean
         pull[at], stiffness[at] = bearing.gradient - plain, np.maximum(terms.curvature @ doubt, 0)
 
@@ -144,7 +144,7 @@ def column_sums(
     weights = block.weights
     sums = {"theta": belief.moments.total(information, weights)}
     if model.dispersion:
-        sums["dispersion"] = weights @ dispersion_information(terms)
+        sums["dispersion"] = weights @ terms.dispersion_information
     if model.fits_ceiling:
         on_ceiling = terms.information * np.square(1 - terms.elasticity)
         sums["ceiling"] = weights @ on_ceiling

@@ -41,11 +41,12 @@ class FactorRound:
 
     def loss(self, x: Array) -> tuple[float, Array]:
         """Minus the ELBO, up to a constant, with its gradient."""
-        evaluation = self._surrogate(*self._whitening.point(x))
-        return -evaluation.value, -self._whitening.gradient(evaluation)
+        parameters, means, slopes = self._whitening.point(x)
+        evaluation = self._surrogate(parameters, means)
+        return -evaluation.value, -self._whitening.gradient(evaluation, slopes)
 
     def point(self, x: Array) -> tuple[Parameters, Rows]:
-        parameters, means = self._whitening.point(x)
+        parameters, means, _ = self._whitening.point(x)
         return parameters, self._curvature.rows._replace(mean=means)
 
     def turn(self, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:

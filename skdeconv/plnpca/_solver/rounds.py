@@ -12,7 +12,6 @@ import numpy as np
 from ..._core.optimize import minimize
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
-from .._model.elbo import fixed_terms
 from .._model.parameters import Parameters
 from .._model.rows import Rows
 from .factor_round import FactorRound
@@ -83,7 +82,7 @@ class _Ascent:
 
     def __init__(self, table: CountTable, fit: Fit, stopping: StoppingRule) -> None:
         self._table, self._fit, self._stopping = table, fit, stopping
-        self._fixed_terms = table.total(lambda block: block.weights @ fixed_terms(block))
+        self._fixed_terms = table.fixed_terms
         self._trust = 1.0  # the share of each proposed step that is taken
         self._gain = np.inf  # of the last round that was kept
         self._rank_is_open = fit.parameters.model.prunes and not fit.piloted

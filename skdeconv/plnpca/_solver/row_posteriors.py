@@ -8,13 +8,14 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.elbo import RowPrior, row_elbos, row_prior
+from .._model.families import ROW_TERMS
 from .._model.parameters import Parameters
 from .._model.predictor import with_cell_covariates
-from .._model.rows import Bearing, Rows
+from .._model.rows import Bearing, Rows, Step
 
-# A row is solved when a step changes its ELBO by less than this. Its predictors are then within
-# about a hundredth of their own standard errors.
-TOLERANCE = 1e-4
+# A row is solved one step after a step that changes none of its log rates by this much. They are
+# then typically within a thousandth of their limits.
+_TOLERANCE = 0.02
 _MAX_STEPS = 200
 _ROUNDING = 1e-14
 _SHORTEST_STEP = 1e-3
@@ -28,7 +29,7 @@ def solve_rows(
     table: CountTable,
     parameters: Parameters,
     max_steps: int = _MAX_STEPS,
-    tolerance: float = TOLERANCE,
+    tolerance: float = _TOLERANCE,
 ) -> Rows:
     """Find the posterior of every row of a table from scratch."""
     predictor = row_prior(parameters)
@@ -46,7 +47,7 @@ def guess_rows(table: CountTable, parameters: Parameters, n_steps: int = 1) -> R
         some, root = _first_guess(block, predictor)
         for _ in range(n_steps):
             bearing = _assess(block, predictor, some, root)[1]
-            some, root, _ = predictor.step(some, bearing, np.ones(len(some.mean)))
+            some, root, *_ = predictor.step(some, bearing, np.ones(len(some.mean)))
         rows.put(block.rows, some)
 
     table.each(guess)
@@ -54,34 +55,41 @@ def guess_rows(table: CountTable, parameters: Parameters, n_steps: int = 1) -> R
 
 
 def solve_block(
-    block: Block, predictor: RowPrior, max_steps: int = _MAX_STEPS, tolerance: float = TOLERANCE
+    block: Block, predictor: RowPrior, max_steps: int = _MAX_STEPS, tolerance: float = _TOLERANCE
 ) -> Rows:
     """Take natural-gradient steps from a first guess, each row with its own step length."""
     rows, root = _first_guess(block, predictor)
     value, bearing = _assess(block, predictor, rows, root)
     noise = _ROUNDING * (np.abs(value) + block.counts.sum(axis=1))
     length, active = np.ones(len(value)), np.arange(len(value))
+    settled = np.zeros(len(value), bool)
+
+    def advance(some: Array) -> Step:
+        here = Bearing(*(part[some] for part in bearing))
+        return predictor.step(rows.take(some), here, length[some])
+
     for _ in range(max_steps):
-        here = Bearing(*(part[active] for part in bearing))
-        trial, root, promise = predictor.step(rows.take(active), here, length[active])
+        step = advance(active)
         part = block if len(active) == len(length) else block.take(active)
-        reached, there = _assess(part, predictor, trial, root)
+        reached, there = _assess(part, predictor, step.rows, step.root)
 
         gain = reached - value[active]
         accepted = np.isfinite(reached) & ~(gain < -noise[active])
         moved = active[accepted]
-        rows.put(moved, trial.take(accepted))
+        rows.put(moved, step.rows.take(accepted))
         for old, new in zip((value, *bearing), (reached, *there), strict=True):
             old[moved] = new[accepted]
 
-        enough = np.maximum(tolerance * length[active], noise[active])
-        done = (np.maximum(np.abs(gain), promise / 2) < enough) | (length[active] < _SHORTEST_STEP)
+        settled[active] = accepted & (step.reach < tolerance)
+        done = settled[active] | (length[active] < _SHORTEST_STEP)
         # On a parabola, the best step gains half of what the slope promises.
-        factor = np.where(accepted, np.where(gain < 0.3 * promise, 0.6, 1.5), 0.3)
+        factor = np.where(accepted, np.where(gain < 0.3 * step.promise, 0.6, 1.5), 0.3)
         length[active] = np.minimum(length[active] * factor, 1)
         active = active[~done]
         if not active.size:
             break
+    # One more step needs no look at the cells. It is short by now, and so needs no check.
+    rows.put(settled, advance(settled).rows)
     return rows
 
 
@@ -108,5 +116,5 @@ def _first_guess(block: Block, predictor: RowPrior) -> tuple[Rows, Any]:
 
 
 def _assess(block: Block, predictor: RowPrior, rows: Rows, root: Any) -> tuple[Array, Bearing]:
-    value, belief, terms = row_elbos(block, predictor, rows, root)
+    value, belief, terms = row_elbos(block, predictor, rows, root, ROW_TERMS)
     return value, predictor.bearing(block, rows, belief, terms)

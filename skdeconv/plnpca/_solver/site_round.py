@@ -15,7 +15,7 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.elbo import family_gradient, family_information, row_elbos
-from .._model.families import cell_terms
+from .._model.families import GRADIENT_TERMS, cell_terms
 from .._model.linalg import over_columns, row_dots
 from .._model.parameters import FAMILY_PARTS, LINEAR_PARTS, Parameters, Parts, end_to_end
 from .._model.priors import family_root, log_prior, shared_precision, unmoved_terms
@@ -44,7 +44,7 @@ class SiteRound:
             old, at, weights = rows.take(block.rows), block.rows, block.weights
             value, belief, terms = row_elbos(block, sites, old)
             bearing = sites.bearing(block, old, belief, terms)
-            new, smoother, _ = sites.step(old, bearing, np.full(len(value), DAMPING * trust))
+            new, smoother, *_ = sites.step(old, bearing, np.full(len(value), DAMPING * trust))
             belief = sites.believe(block, new, smoother)
             self._precision[at], self._variance[at] = new.precision, belief.variance
             self._shown[at] = new.mean + new.precision * belief.mean
@@ -89,9 +89,7 @@ class SiteRound:
 
         def evaluate(block: Block) -> tuple[float, Parts, Array]:
             weights, (smoother, alpha, mean) = block.weights, self._follow(sites, block)
-            terms = cell_terms(
-                block, mean, self._variance[block.rows], parameters, first_order=True
-            )
+            terms = cell_terms(block, mean, self._variance[block.rows], parameters, GRADIENT_TERMS)
             cost = row_dots(alpha, alpha @ sites.covariance) + smoother.log_det
             lag = smoother.unexplained(terms.slope - alpha)  # zero for a site at its optimum
             ahead = alpha + lag

@@ -13,7 +13,7 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.elbo import family_gradient
-from .._model.families import cell_terms
+from .._model.families import GRADIENT_TERMS, cell_terms
 from .._model.linalg import apply, over_columns, row_dots
 from .._model.parameters import Parameters, Parts
 from .._model.predictor import Predictor, with_cell_covariates
@@ -48,7 +48,7 @@ class Surrogate:
             regressors = np.concatenate([block.design, means[at]], axis=1)
             mean = with_cell_covariates(regressors @ parameters.theta.T, block, parameters)
             variance = self._variance(block).astype(float)
-            terms = cell_terms(block, mean, variance, parameters, first_order=True)
+            terms = cell_terms(block, mean, variance, parameters, GRADIENT_TERMS)
             value, slope = terms.value.sum(axis=1), terms.slope
             gradient = family_gradient(block, terms, parameters)
             gradient["theta"] = slope.T @ (weights[:, None] * regressors)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
+from .._model.families import KNEE, cushioned
 from .._model.linalg import apply, gram, inverse_root, ridged
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, side_by_side
 from .._model.priors import column_precision, common_loadings
@@ -15,13 +16,15 @@ _DAMPING = 1e-3
 
 
 class Whitening:
-    """An affine map from NLopt's flat vector to the parameters, centred on the present ones."""
+    """A map from NLopt's flat vector to the parameters, centred on the present ones."""
 
     def __init__(self, table: CountTable, curvature: Curvature) -> None:
         self._origin, self._means = curvature.parameters, curvature.rows.mean
         self._row_roots, self._row_response = curvature.row_roots, curvature.row_response
         self._row_scale = np.sqrt(curvature.row_scale / table.weights[:, None])
         self._cell_coef = self._origin.slots(SHARED_PARTS)["cell_coef"]
+        slots = self._origin.slots(COLUMN_PARTS)
+        self._cushioned = (slots["log_ceiling"], KNEE), (slots["log_dispersion"], 1)
 
         floor = np.ones(curvature.column_information.shape[1])
         floor[: self._origin.d] = table.weights @ table.design**2 / table.weights.sum()
@@ -43,22 +46,26 @@ class Whitening:
         self._n_parameters = self._n_columns + len(self._shared_root)
         self.size = self._n_parameters + self._means.size
 
-    def point(self, x: Array) -> tuple[Parameters, Array]:
-        """The parameters and the rows' means at ``x``."""
+    def point(self, x: Array) -> tuple[Parameters, Array, Array]:
+        """The parameters and the rows' means at ``x``, and the ``slopes`` for ``gradient``."""
         own = x[: self._n_own].reshape(len(self._column_roots), -1)
         columns = (
             apply(self._column_roots.mT, own) + self._common @ x[self._n_own : self._n_columns]
         )
         shared = x[self._n_columns : self._n_parameters] @ self._shared_root
         columns -= self._aliases @ shared
+        slopes = np.ones_like(columns)
+        for slot, power in self._cushioned:
+            slopes[:, slot] = 1 / (1 + power * np.maximum(-columns[:, slot], 0))
+            columns[:, slot] = cushioned(columns[:, slot], power)
         rows = x[self._n_parameters :].reshape(self._means.shape)
         means = self._means + self._row_scale * apply(self._row_roots.mT, rows)
         if self._row_response.size:
             means -= np.tensordot(self._row_response, shared[self._cell_coef], 1)
-        return self._origin.moved(columns, shared), means
+        return self._origin.moved(columns, shared), means, slopes
 
-    def gradient(self, at: Evaluation) -> Array:
-        columns = side_by_side(at.gradient, COLUMN_PARTS)
+    def gradient(self, at: Evaluation, slopes: Array) -> Array:
+        columns = side_by_side(at.gradient, COLUMN_PARTS) * slopes
         own = apply(self._column_roots, columns).ravel()
         common = columns.ravel() @ self._common.reshape(self._n_own, -1)
         shared = np.empty(0)

@@ -11,6 +11,12 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.elbo import row_elbos
 from .._model.families import CellTerms
+from .._model.information import (
+    family_blocks,
+    family_sums,
+    predictor_information,
+    shared_information,
+)
 from .._model.linalg import (
     gram,
     inverse_root,
@@ -20,21 +26,15 @@ from .._model.linalg import (
     weighted_grams,
 )
 from .._model.moments import RowMoments
-from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters
+from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, Parts
 from .._model.predictor import Belief, Predictor, with_cell_covariates
 from .._model.priors import (
     average_precision,
     column_precision,
-    common_loadings,
+    common_pull,
     shared_precision,
 )
 from .._model.rows import Rows
-from .._solver.curvature import (
-    column_information,
-    column_sums,
-    predictor_information,
-    shared_information,
-)
 
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
@@ -94,9 +94,18 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         prior[:k, :k] += _FLAT_PRIOR_SHARE * np.diag(average_precision(parameters))
     examine = table.memoised(lambda b: _examine(b, rows.take(b.rows), predictor))
 
+    def sums(block: Block, belief: Belief, terms: CellTerms, information: Array) -> Parts:
+        of_family = family_sums(block, belief.regressors, terms, information, parameters.model)
+        return of_family | {"theta": belief.moments.total(information, block.weights)}
+
+    def inverse_roots(sums: Parts) -> Array:
+        own, cross = family_blocks(sums, parameters)
+        information = np.block([[table.terms.to_design(sums["theta"]), cross.mT], [cross, own]])
+        return inverse_root(ridged(information + prior))
+
     def informations(block: Block) -> tuple[Any, ...]:
         belief, terms, information, _, leverage = examine(block)
-        plain = column_sums(block, belief, terms, information, parameters.model)
+        plain = sums(block, belief, terms, information)
         weighted = (block.weights[:, None] * information)[:, :, None] * block.cell_design
         coupling = belief.regressors.T @ weighted.swapaxes(0, 1)
         shared = shared_information(block, terms, information, predictor)[0]
@@ -106,16 +115,15 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         # Nor does the unknown part of a row's position say anything about loadings.
         known = belief._replace(moments=RowMoments(block.terms, belief.regressors[:, d:]))
         left = terms._replace(information=terms.information * free)
-        reduced = column_sums(block, known, left, information * free, parameters.model)
+        reduced = sums(block, known, left, information * free)
         return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)
-    plain, reduced = (column_information(table, sums, parameters) for sums in (plain, reduced))
-    own = ridged_inverse(reduced + prior)
-    pooled = common_loadings(own, prior, parameters)
-    own_roots = np.linalg.cholesky(ridged(own))
+    own_roots = inverse_roots(reduced).mT
+    own = own_roots @ own_roots.mT
+    pooled = own @ common_pull(own.sum(axis=0), prior, parameters)
 
-    bread = ridged_inverse(plain + prior)
+    bread = gram(inverse_roots(plain))
     # How far each column's parameters fall as cell_coef rises.
     response = bread[:, :, :k] @ coupling
     of_counts = _sandwich(table, examine, predictor, bread, prior, response)
@@ -135,7 +143,7 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
 
 def _examine(block: Block, rows: Rows, predictor: Predictor) -> _Examined:
     _, belief, terms = row_elbos(block, predictor, rows)
-    information = predictor_information(terms, predictor.parameters)
+    information = predictor_information(terms, predictor.parameters.model)
     covariance = gram(inverse_root(predictor.row_precision(information)))
     variance = predictor.factor_variance(covariance)
     leverage = np.minimum(information * variance, _MAX_LEVERAGE)
@@ -223,7 +231,7 @@ def presence_covariances(
     shared = (information[:, size:, size:] - information[:, size:, :size] @ response).sum(axis=0)
     slot = parameters.slots(SHARED_PARTS)["cell_presence_coef"]
     of_cells = ridged_inverse((shared + np.diag(shared_precision(parameters)[slot]))[None])[0]
-    pooled = common_loadings(own, prior, parameters)
+    pooled = own @ common_pull(own.sum(axis=0), prior, parameters)
     covariance = own + pooled @ pooled.mT + response @ of_cells @ response.mT
     slot = parameters.slots(COLUMN_PARTS)["presence_coef"]
     return Covariances(covariance[:, slot, slot], of_cells)

@@ -125,13 +125,12 @@ def _bend(predictor: float, log_ceiling: float, nearness: float) -> tuple[float,
     return min(level, _MAX_LOG_RATE), 1 - (1 - _TAIL_POWER) * braking
 
 
-def cushioned(change: Array, power: float = KNEE) -> Array:
-    """Take a fall of a log ceiling along ``ceiling ** -power``, in which the data are linear.
+def cushioned(change: Array) -> Array:
+    """Take a fall of a log ceiling along ``ceiling ** -KNEE``, in which the data are linear.
 
-    On the log scale they bound it from below like a wall. The same holds for a dispersion, with a
-    power of 1.
+    On the log scale they bound it from below like a wall.
     """
-    return np.maximum(change, 0) - np.log1p(power * np.maximum(-change, 0)) / power
+    return np.maximum(change, 0) - np.log1p(KNEE * np.maximum(-change, 0)) / KNEE
 
 
 def finite_dispersions(log_dispersions: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from ..._core.types import Array
 from .block import Block
+from .linalg import inverse_root
 from .time_prior import TimePrior
 from .timeline import Timeline
 
@@ -147,6 +148,11 @@ class Parameters:
     def coefficients(self) -> Array:
         """The φ of ``TimePrior``."""
         return end_to_end(vars(self), LINEAR_PARTS)
+
+    @cached_property
+    def precision_roots(self) -> Array:
+        """(p, k, k): the inverse roots of ``theta_covariance``."""
+        return inverse_root(self.theta_covariance)
 
     @cached_property
     def log_dispersions(self) -> Array:

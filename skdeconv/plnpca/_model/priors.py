@@ -128,16 +128,16 @@ def column_precision(parameters: Parameters) -> Array:
     return precision
 
 
-def common_loadings(covariances: Array, prior: Array, parameters: Parameters) -> Array:
-    """How the error of the priors' averages passes into each column that leans on them.
+def common_pull(total_covariance: Array, prior: Array, parameters: Parameters) -> Array:
+    """How the error of the priors' averages pulls at a column, which gives way by its covariance.
 
-    ``covariances`` are the columns' given those averages, and ``prior`` is ``column_precision``.
+    ``total_covariance`` sums the columns' given those averages. ``prior`` is ``column_precision``.
     """
     hyperprior = np.concatenate(
         [average_precision(parameters), pooled_field(parameters, "average_sd") ** -2]
     )
-    precision = len(covariances) * prior - prior @ covariances.sum(axis=0) @ prior
-    return covariances @ (prior @ inverse_root((precision + np.diag(hyperprior))[None])[0].T)
+    precision = len(parameters.theta) * prior - prior @ total_covariance @ prior
+    return prior @ inverse_root((precision + np.diag(hyperprior))[None])[0].T
 
 
 def _pooling(parameters: Parameters, name: str) -> Pooling:
@@ -231,7 +231,7 @@ def unmoved_terms(parameters: Parameters) -> float:
         return parameters.time_prior.constant
     total = -2 * np.log1p(np.square(parameters.attendance.effect / ATTENDANCE_SCALE).sum())
     if parameters.model.bayesian:
-        total -= 2 * np.log(diagonals(inverse_root(parameters.theta_covariance))).sum()
+        total -= 2 * np.log(diagonals(parameters.precision_roots)).sum()
         total += parameters.theta.size
     if parameters.model.fits_ceiling:
         ratios = parameters.ceiling_variance / CEILING_SD**2

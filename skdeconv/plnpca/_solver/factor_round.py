@@ -6,7 +6,7 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.parameters import Parameters
 from .._model.rows import Rows
-from .curvature import measure_curvature
+from .curvature import Curvature
 from .rotation import realign
 from .surrogate import Surrogate
 from .whitening import Whitening
@@ -22,7 +22,7 @@ class FactorRound:
         self, table: CountTable, parameters: Parameters, rows: Rows, trust: float, overwrite: bool
     ) -> None:
         self._table = table
-        self._curvature = measure_curvature(table, parameters, rows, trust, overwrite)
+        self._curvature = Curvature(table, parameters, rows, trust, overwrite)
         self.elbo = self._curvature.elbo  # less the table's fixed terms
         self.start = self.elbo  # what the climb must beat
 
@@ -41,12 +41,12 @@ class FactorRound:
 
     def loss(self, x: Array) -> tuple[float, Array]:
         """Minus the ELBO, up to a constant, with its gradient."""
-        parameters, means, slopes = self._whitening.point(x)
+        parameters, means = self._whitening.point(x)
         evaluation = self._surrogate(parameters, means)
-        return -evaluation.value, -self._whitening.gradient(evaluation, slopes)
+        return -evaluation.value, -self._whitening.gradient(evaluation, parameters)
 
     def point(self, x: Array) -> tuple[Parameters, Rows]:
-        parameters, means, _ = self._whitening.point(x)
+        parameters, means = self._whitening.point(x)
         return parameters, self._curvature.rows._replace(mean=means)
 
     def turn(self, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from skdeconv.plnpca._model.elbo import fixed_terms, row_elbos, row_prior
 from skdeconv.plnpca._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from skdeconv.plnpca._model.priors import log_prior, unmoved_terms
-from skdeconv.plnpca._solver.curvature import measure_curvature
+from skdeconv.plnpca._solver.curvature import Curvature
 from skdeconv.plnpca._solver.factor_round import FactorRound
 from skdeconv.plnpca._solver.rotation import realign
 from skdeconv.plnpca._solver.rounds import Fit, StoppingRule, maximize
@@ -72,7 +72,7 @@ def test_a_turn_of_the_frame_keeps_the_predictors_and_raises_the_elbo(problem, m
         pytest.skip("Sites follow the columns, and have no frame to turn.")
     table, parameters, _ = problem(n=40)
     parameters = replace(parameters, attendance=parameters.attendance._replace(effect=np.zeros(2)))
-    curvature = measure_curvature(table, parameters, solve_rows(table, parameters))
+    curvature = Curvature(table, parameters, solve_rows(table, parameters), 1.0, False)
     parameters, rows, block = curvature.parameters, curvature.rows, table.block(slice(None))
     means, before = row_prior(parameters).believe(block, rows).mean, elbo(table, parameters, rows)
     turned = realign(table, parameters, rows, curvature.row_roots, 1e-8)

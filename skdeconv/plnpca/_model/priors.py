@@ -136,7 +136,9 @@ def common_pull(total_covariance: Array, prior: Array, parameters: Parameters) -
     hyperprior = np.concatenate(
         [average_precision(parameters), pooled_field(parameters, "average_sd") ** -2]
     )
-    precision = len(parameters.theta) * prior - prior @ total_covariance @ prior
+    # Covariances that still lag behind their prior can leave this indefinite.
+    values, axes = np.linalg.eigh(len(parameters.theta) * prior - prior @ total_covariance @ prior)
+    precision = axes * np.abs(values) @ axes.T
     return prior @ inverse_root((precision + np.diag(hyperprior))[None])[0].T
 
 

@@ -13,7 +13,6 @@ from .._model.families import (
     THREE_NODES,
     cushioned,
     dispersion_at,
-    finite_dispersions,
     log_rate,
     mean_rates,
 )
@@ -83,9 +82,8 @@ class GapLaw(ABC):
             gaps.columns,
             gaps.log_ceiling,
             cushioned(errors[:, self._slots["log_ceiling"]].sum(axis=1)),
-            finite_dispersions(parameters.log_dispersions[:, None] + of_dispersions),
+            parameters.unit_dispersions[:, None] * np.exp(of_dispersions),
             parameters.noise_slope,
-            parameters.log_typical_rate,
             expected,
             dispersion,
         )
@@ -173,7 +171,6 @@ def _expected_counts(
     of_ceilings: Array,
     dispersions: Array,
     noise_slope: float,
-    typical: float,
     expected: Array,
     dispersion: Array,
 ) -> None:
@@ -184,4 +181,4 @@ def _expected_counts(
         for t in range(deviations.shape[1]):
             level = expected[gap, t]
             expected[gap, t] = factor * exp(level)
-            dispersion[gap, t] = dispersion_at(level, dispersions[j, t], noise_slope, typical)
+            dispersion[gap, t] = dispersion_at(level, dispersions[j, t], noise_slope)

@@ -13,7 +13,7 @@ from ..._core.elementary import exp
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
-from .._model.families import cushioned, dispersion_at, finite_dispersions, log_rate
+from .._model.families import cushioned, dispersion_at, log_rate
 from .fills import Forecaster, allocate
 from .gap_law import gap_law
 from .uncertainty import Uncertainty
@@ -48,16 +48,15 @@ def cell_intervals(
                 gaps.mean,
                 np.sqrt(law.variance),
                 gaps.log_ceiling,
-                finite_dispersions(parameters.log_dispersions)[gaps.columns],
+                parameters.unit_dispersions[gaps.columns],
                 law.scale,
                 presence,
             ]
         )
-        noise = parameters.noise_slope, parameters.log_typical_rate
         bounds[:, block.rows] = block.counts
         of_ceilings = cushioned(law.ceiling_sd[:, None] * normal[4])
         found, draws = np.empty((2, len(cells))), (uniform, normal, exponential, np.empty(n_draws))
-        _quantiles(cells, gaps.columns, of_ceilings, *noise, *draws, ranks, found)
+        _quantiles(cells, gaps.columns, of_ceilings, parameters.noise_slope, *draws, ranks, found)
         bounds[:, block.rows][:, block.gaps] = found
 
     table.each(bound)
@@ -76,7 +75,6 @@ def _quantiles(
     columns: Array,
     of_ceilings: Array,
     noise_slope: float,
-    typical: float,
     uniform: Array,
     normal: Array,
     exponential: Array,
@@ -91,7 +89,7 @@ def _quantiles(
             ceiling = log_ceiling + of_ceilings[j, t]
             intensity[t] = log_rate(mean + sd * normal[0, t], ceiling)[0]
         for t in range(len(intensity)):
-            r = dispersion_at(intensity[t], dispersion, noise_slope, typical)
+            r = dispersion_at(intensity[t], dispersion, noise_slope)
             # A gamma of shape r is one of shape r + 1 times a uniform to the power 1 / r.
             gamma = (1 + 1 / r) * _unit_gamma(r + 1, normal[1, t])
             gamma *= exp(intensity[t] - exponential[3, t] / r)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
@@ -23,7 +24,6 @@ from .._model.linalg import (
     over_columns,
     ridged,
     ridged_inverse,
-    weighted_grams,
 )
 from .._model.moments import RowMoments
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS, Parameters, Parts
@@ -39,6 +39,7 @@ from .._model.rows import Rows
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
 _FLAT_PRIOR_SHARE = 0.1
+_VALUES_AT_ONCE = 2**16  # bounds the working arrays
 
 
 class Covariances(NamedTuple):
@@ -144,8 +145,8 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
 def _examine(block: Block, rows: Rows, predictor: Predictor) -> _Examined:
     _, belief, terms = row_elbos(block, predictor, rows)
     information = predictor_information(terms, predictor.parameters.model)
-    covariance = gram(inverse_root(predictor.row_precision(information)))
-    variance = predictor.factor_variance(covariance)
+    covariance = gram(inverse_root(predictor.row_precision(block, information)))
+    variance = predictor.factor_variance(block, covariance)
     leverage = np.minimum(information * variance, _MAX_LEVERAGE)
     return _Examined(belief, terms, information, variance, leverage)
 
@@ -164,7 +165,9 @@ def _sandwich(
     through its latent position, whose chance correlation with the covariates they absorb.
     """
     parameters = predictor.parameters
-    k, d, e = parameters.theta.shape[1], parameters.d, len(parameters.cell_coef)
+    (p, k), d, e = parameters.theta.shape, parameters.d, len(parameters.cell_coef)
+    design_gram = table.design.T @ (table.weights[:, None] * table.design)
+    design_bread = ridged_inverse(design_gram[None])[0]
 
     def meats(block: Block) -> tuple[Array, ...]:
         belief, terms, information, variance, leverage = examine(block)
@@ -172,35 +175,35 @@ def _sandwich(
         residual = terms.slope / (1 - leverage)
         known = with_cell_covariates(block.design @ parameters.coef.T, block, parameters)
         latent = belief.mean - known - variance * residual
-        pairs = (t[:, :, None] * t[:, None, :d]).reshape(len(t), -1)
+        squares, of_latent = np.empty((p, d, d)), block.design @ design_bread
+        residual, latent = (np.sqrt(weights) * part for part in (residual, latent))
+        for some in gen_batches(p, _VALUES_AT_ONCE // (len(t) * d + 1) + 1):
+            own = bread[some, :d, :k]
+            influence = (own.reshape(-1, k) @ t.T).reshape(len(own), d, len(t))
+            influence *= residual.T[some, None]
+            influence += latent.T[some, None] * of_latent.T
+            squares[some] = gram(influence.mT)
 
         unexplained = block.cell_design - np.tensordot(t, response[:, :k], axes=(1, 1))
         scores = over_columns(terms.slope, unexplained)
         net = block._replace(cell_design=unexplained)
         return (
-            weighted_grams((weights * residual**2).T, t),
-            ((weights * residual * latent).T @ pairs).reshape(len(bread), k, d),
-            weighted_grams((weights * latent**2).T, block.design),
+            squares,
             scores.T @ (weights * scores),
             shared_information(net, terms, information, predictor)[0][:e, :e],
         )
 
-    own, cross, latent, cell_meat, cell_information = table.total(meats)
+    covariance, cell_meat, cell_information = table.total(meats)
 
     from_priors = (response.mT @ prior @ response).sum(axis=0)
     from_priors += np.diag(shared_precision(parameters)[:e])
     cell_bread = ridged_inverse((cell_information + from_priors)[None])[0]
     cell_covariance = cell_bread @ (cell_meat + from_priors) @ cell_bread
 
-    design_gram = table.design.T @ (table.weights[:, None] * table.design)
-    design_bread = ridged_inverse(design_gram[None])[0]
-    cross = bread[:, :d, :k] @ cross @ design_bread
-    covariance = bread[:, :d, :k] @ own @ bread[:, :d, :k].mT + cross + cross.mT
-    covariance += design_bread @ latent @ design_bread
     # Residuals fall short of the errors by the parameters fitted to them (as in HC3).
     n_observed = table.observed_weight
     covariance *= (n_observed / np.maximum(n_observed - k, 1))[:, None, None] ** 2
-    covariance += (bread @ prior @ bread)[:, :d, :d]  # the bias that pooling may leave
+    covariance += bread[:, :d] @ prior @ bread[:, :, :d]  # the bias that pooling may leave
     covariance += response[:, :d] @ cell_covariance @ response[:, :d].mT
     return Covariances(covariance, cell_covariance)
 

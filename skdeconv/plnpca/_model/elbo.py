@@ -41,9 +41,9 @@ def family_gradient(block: Block, terms: CellTerms, parameters: Parameters) -> P
     """The gradient of a block's cells in the dispersions, the ceilings and the presence part."""
     model, weights, gradient = parameters.model, block.weights, {}
     if model.dispersion:
-        gradient["log_dispersion"] = (weights @ terms.dispersion_score)[:, None]
+        gradient["log_dispersion"] = scores = (weights @ terms.dispersion_score)[:, None]
     if model.falling_noise:
-        in_slope = (weights @ terms.noise_score).sum(keepdims=True)
+        in_slope = (weights @ terms.noise_score).sum() - parameters.log_typical_rate * scores.sum(0)
         gradient["noise_logit"] = in_slope * parameters.noise_slope * (1 - parameters.noise_slope)
     if model.fits_ceiling:
         gradient["log_ceiling"] = (weights @ terms.ceiling_score)[:, None]

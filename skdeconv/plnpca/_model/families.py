@@ -9,14 +9,13 @@ from ..._core.compiled import inlined, kernel
 from ..._core.elementary import exp, log1p, log_rising_ratio, softplus
 from ..._core.types import Array
 from .block import Block
-from .parameters import Parameters
+from .parameters import MAX_LOG_DISPERSION, Parameters
 
 # Above its ceiling a rate grows as this power of exp(predictor). A flat top could not rank the
 # largest rows, and a much steeper one lets the log-normal tail back in.
 _TAIL_POWER = 0.1
 KNEE = 2  # how sharply it bends: at a tenth of the ceiling, a rate is held down by 0.5%
 _MAX_LOG_RATE = 200.0  # an overflow in a gap would survive its zero effort, as NaN
-_MAX_LOG_DISPERSION = 50.0  # no count can tell this from the Poisson law
 _MIN_VARIANCE = 1e-12
 # Gauss-Hermite: the sides, √3 standard deviations away, and the weights. The mean comes last, so
 # that what the kernel leaves behind is the mean's.
@@ -40,7 +39,7 @@ class CellTerms(NamedTuple):
     curvature: Array  # minus twice the derivative in the predictor's variance
     dispersion_score: Array = _UNSET  # in the log dispersion
     ceiling_score: Array = _UNSET  # in the log ceiling
-    noise_score: Array = _UNSET  # in the slope of the log dispersion
+    noise_score: Array = _UNSET  # in the slope of the log dispersion, at a fixed unit dispersion
     information: Array = _UNSET  # Fisher's, on the log of the expected count
     dispersion_information: Array = _UNSET  # roughly, and more where a count is far too surprising
     elasticity: Array = _UNSET  # the slope of the log rate in the predictor, at its mean
@@ -53,7 +52,7 @@ ROW_TERMS, GRADIENT_TERMS, ALL_TERMS = 3, 6, 9
 _TILE = 192  # cells, whose working arrays take 36 kB
 _WORK_ARRAYS = (
     *("y", "mean", "effort", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected"),
-    *("r", "log_inflation", "gammas", "gammas_in_r", "some_y", "some_r"),
+    *("r", "log_inflation", "gammas", "gammas_in_r", "some_y", "some_r", "some_gammas"),
 )
 # In one record the arrays are known not to overlap, which the compiler needs to vectorise.
 _WORK = np.dtype(
@@ -84,10 +83,9 @@ def cell_terms(
         _poisson(*cells, flat)
         terms = terms._replace(information=terms.curvature)
     else:
-        dispersions = finite_dispersions(parameters.log_dispersions)
-        columns = parameters.log_ceilings, parameters.ceiling_variance, dispersions
-        noise = parameters.noise_slope, parameters.log_typical_rate
-        _negative_binomial(*cells, block.headroom, *columns, *noise, np.zeros(1, _WORK), flat)
+        ceilings = block.headroom, parameters.log_ceilings, parameters.ceiling_variance
+        noise = parameters.unit_dispersions, parameters.noise_slope
+        _negative_binomial(*cells, *ceilings, *noise, np.zeros(1, _WORK), flat)
     if model.zero_inflation:
         logit, present = presence_logit(block, parameters), np.empty(mean.size)
         _inflate_zeros(cells[0], logit.ravel(), flat[0], present)
@@ -133,18 +131,12 @@ def cushioned(change: Array) -> Array:
     return np.maximum(change, 0) - np.log1p(KNEE * np.maximum(-change, 0)) / KNEE
 
 
-def finite_dispersions(log_dispersions: Array) -> Array:
-    """Dispersions for the kernels, in which Poisson counts have a huge one."""
-    return np.exp(np.clip(log_dispersions, -_MAX_LOG_DISPERSION, _MAX_LOG_DISPERSION))
-
-
 @inlined
-def dispersion_at(level: float, dispersion: float, noise_slope: float, typical: float) -> float:
+def dispersion_at(level: float, unit_dispersion: float, noise_slope: float) -> float:
     """The ``r`` of the variance ``mean + mean² / r``, at the log rate ``level``."""
     if noise_slope == 0:
-        return dispersion
-    change = noise_slope * (level - typical)
-    return dispersion * exp(min(max(change, -_MAX_LOG_DISPERSION), _MAX_LOG_DISPERSION))
+        return unit_dispersion
+    return unit_dispersion * exp(max(noise_slope * level, -MAX_LOG_DISPERSION))
 
 
 @kernel
@@ -158,7 +150,6 @@ def _negative_binomial(
     ceiling_variances: Array,
     dispersions: Array,
     noise_slope: float,
-    typical: float,
     tiles: Array,
     out: Array,
 ) -> None:
@@ -175,6 +166,7 @@ def _negative_binomial(
     log_inflation, log_ceiling, doubt = tile.log_inflation, tile.log_ceiling, tile.doubt
     gammas, gammas_in_r, some_y, some_r = tile.gammas, tile.gammas_in_r, tile.some_y, tile.some_r
     dispersion, own_mean, own_effort = tile.dispersion, tile.mean, tile.effort
+    some_gammas = tile.some_gammas
     # The last tile is worked whole too: a loop of a known length needs no code for a remainder.
     # Positions are unsigned, or Numba checks each for a minus sign and the loops do not vectorise.
     cells = range(np.uint64(_TILE))
@@ -189,7 +181,7 @@ def _negative_binomial(
             value[i] = slope[i] = curvature[i] = in_dispersion[i] = in_noise[i] = in_ceiling[i] = 0
             gammas[i] = gammas_in_r[i] = 0
         for i in cells:
-            counted[n_counted] = i
+            counted[n_counted], some_y[n_counted] = i, y[i]
             n_counted += np.uint64(y[i] > 0)
         for row in range(first // p, (first + size - 1) // p + 1):
             low, high = max(row * p - first, 0), min((row + 1) * p - first, size)
@@ -209,14 +201,14 @@ def _negative_binomial(
                 expected[i] = own_effort[i] * exp(level[i])
             if side < 0 or noise_slope:  # or else the first node's still hold
                 for i in cells:
-                    r[i] = dispersion_at(level[i], dispersion[i], noise_slope, typical)
+                    r[i] = dispersion_at(level[i], dispersion[i], noise_slope)
                 # The gamma functions are the dearest part, and a zero has none.
                 for k in range(n_counted):
-                    some_y[k], some_r[k] = y[counted[k]], r[counted[k]]
+                    some_r[k] = r[counted[k]]
                 for k in range(n_counted):
-                    some_y[k], some_r[k] = log_rising_ratio(some_y[k], some_r[k])
+                    some_gammas[k], some_r[k] = log_rising_ratio(some_y[k], some_r[k])
                 for k in range(n_counted):
-                    gammas[counted[k]], gammas_in_r[counted[k]] = some_y[k], some_r[k]
+                    gammas[counted[k]], gammas_in_r[counted[k]] = some_gammas[k], some_r[k]
             for i in cells:
                 log_inflation[i] = log1p(expected[i] / r[i])
             for i in cells:
@@ -229,7 +221,7 @@ def _negative_binomial(
                 slope[i] += weight * in_level * elasticity[i]
                 curvature[i] -= side * in_level * elasticity[i]
                 in_dispersion[i] += weight * in_r
-                in_noise[i] += weight * in_r * (level[i] - typical)
+                in_noise[i] += weight * in_r * level[i]
                 in_ceiling[i] += weight * in_level * (1 - elasticity[i])
 
         # An uncertain ceiling costs half its variance times the cell's information on it.
@@ -244,7 +236,7 @@ def _negative_binomial(
             value[i] -= charge
             slope[i] -= in_level * elasticity[i] + in_bend
             in_dispersion[i] -= charge * gamma_share
-            in_noise[i] -= charge * gamma_share * (level[i] - typical)
+            in_noise[i] -= charge * gamma_share * level[i]
             in_ceiling[i] -= in_level * (1 - elasticity[i]) - in_bend
             surprise = max(-in_dispersion[i], 0.0)
             on_dispersion[i] = gamma_share * gamma_share / 2 + surprise * min(surprise, 1.0)
@@ -270,8 +262,7 @@ def _inflate_zeros(counts: Array, logit: Array, value: Array, present: Array) ->
 
 def local_law(predictor: Array, headroom: Array, parameters: Parameters) -> tuple[Array, Array]:
     """The elasticity and the dispersion at each of a block's predictors."""
-    dispersions = finite_dispersions(parameters.log_dispersions)
-    noise = dispersions, parameters.noise_slope, parameters.log_typical_rate
+    noise = parameters.unit_dispersions, parameters.noise_slope
     elasticity, local = np.empty((2, *predictor.shape))
     _local_law(predictor, parameters.log_ceilings + headroom[:, None], *noise, elasticity, local)
     return elasticity, local
@@ -283,14 +274,13 @@ def _local_law(
     log_ceiling: Array,
     dispersion: Array,
     noise_slope: float,
-    typical: float,
     elasticity: Array,
     local: Array,
 ) -> None:
     for i in range(predictor.shape[0]):
         for j in range(predictor.shape[1]):
             level, elasticity[i, j] = log_rate(predictor[i, j], log_ceiling[i, j])
-            local[i, j] = dispersion_at(level, dispersion[j], noise_slope, typical)
+            local[i, j] = dispersion_at(level, dispersion[j], noise_slope)
 
 
 def mean_rates(mean: Array, variance: Array, log_ceiling: Array) -> Array:

@@ -66,7 +66,7 @@ def shared_information(
     if parameters.cell_coef.size:
         weighted = information[:, :, None] * design
         coupling = parameters.loadings.T @ weighted
-        response = gram(inverse_root(predictor.row_precision(information))) @ coupling
+        response = gram(inverse_root(predictor.row_precision(block, information))) @ coupling
         result[cell, cell] = total(weighted, design) - total(coupling, response)
     if parameters.cell_presence_coef.size:
         on_presence = np.square(terms.presence_score)[:, :, None]

@@ -47,15 +47,18 @@ class Terms:
 
 
 class RowMoments:
-    """The second moments of a block's terms and factors, packed, without those that are zero."""
+    """The second moments of a block's terms and factors, packed, without those that are zero.
+
+    ``covariance`` is that of the factors, packed.
+    """
 
     def __init__(self, terms: Terms, means: Array, covariance: Array | None = None) -> None:
-        self._rare, self._q = terms.rare, means.shape[1]
+        self.terms, self._rare, self._q = terms, terms.rare, means.shape[1]
         self._values = np.concatenate([terms.rare, terms.dense, means], axis=1)
         self._dense = packed_outer(self._values[:, terms.rare.shape[1] :])
         self._dense_pairs = slice(-self._dense.shape[1], None)
         if covariance is not None:
-            self._dense[:, -self._q * (self._q + 1) // 2 :] += pack(covariance)
+            self._dense[:, -self._q * (self._q + 1) // 2 :] += covariance
 
     def dot(self, columns: Array) -> Array:
         """Each row's product with each of the (p, n_pairs) ``columns``, (b, p)."""

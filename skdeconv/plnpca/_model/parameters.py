@@ -28,6 +28,7 @@ FAMILY_PARTS = (
 Parts = dict[str, Array]  # a value, a gradient or a step for some of those names
 
 _LOG_CEILING_OF_TIMES = np.log(1.5)  # above the table's largest rate
+MAX_LOG_DISPERSION = 50.0  # no count can tell this from the Poisson law
 ATTENDANCE_SCALE = 2.0  # of the change of a row's level between no attendance and all
 _CHANCE_SQUARE = 3.84  # of a z score: random gaps reach it in one table out of twenty
 
@@ -60,7 +61,10 @@ class CountModel:
 
     @property
     def falling_noise(self) -> bool:
-        """Whether the dispersion changes with a cell's rate."""
+        """Whether the dispersion changes with a cell's rate.
+
+        Without times that fills cells about 2% better, but makes the bounds of totals too narrow.
+        """
         return self.dispersion and self.timeline is not None
 
 
@@ -158,6 +162,12 @@ class Parameters:
     def log_dispersions(self) -> Array:
         """(p,), infinite for Poisson counts."""
         return self.log_dispersion[:, 0].copy() if self.model.dispersion else self._infinite
+
+    @cached_property
+    def unit_dispersions(self) -> Array:
+        """(p,): at a rate of 1. For the kernels' sake, Poisson counts have a huge one."""
+        logs = self.log_dispersions - self.noise_slope * self.log_typical_rate
+        return np.exp(np.clip(logs, -MAX_LOG_DISPERSION, MAX_LOG_DISPERSION))
 
     @cached_property
     def log_ceilings(self) -> Array:

@@ -5,7 +5,6 @@ row i's covariates and then its factors. ``Rows`` holds the factors' (n, q) mean
 precisions. Without a prior on the columns, only a precision's diagonal shapes the posterior.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from .linalg import (
     inverse_root,
     multiplicity,
     pack,
-    packed_outer,
     row_dots,
     unpack,
 )
@@ -63,10 +61,11 @@ class Predictor:
             self._for_terms = _ColumnMoments(packed, packed * multiplicity(packed.shape[1]))
         return self._for_terms
 
-    @cached_property
-    def _loading_moments(self) -> Array:
-        d, covariance = self.parameters.d, self.parameters.theta_covariance
-        return packed_outer(self.parameters.loadings) + pack(covariance[:, d:, d:])
+    def _of_loadings(self, block: Block) -> _ColumnMoments:
+        q = self.parameters.q
+        return _ColumnMoments(
+            *(part[:, -q * (q + 1) // 2 :] for part in self._columns(block.terms))
+        )
 
     def empty_rows(self, n: int) -> Rows:
         q = self.parameters.q
@@ -87,20 +86,25 @@ class Predictor:
         parameters = self.parameters
         covariance, log_det = factor_covariance(rows.precision, parameters.model.bayesian, root)
         regressors = np.concatenate([block.design, rows.mean], axis=1)
-        moments = RowMoments(block.terms, rows.mean, covariance)
+        moments = RowMoments(block.terms, rows.mean, pack(covariance))
         product = regressors @ parameters.theta.T
         mean = with_cell_covariates(product, block, parameters)
-        variance = moments.dot(self._columns(block.terms).doubled)
-        variance -= np.square(product)
+        variance = self.variance(moments, product)
 
         centred = rows.mean - self.prior_factors(block)
         spread = diagonals(covariance).sum(axis=1) - log_det - parameters.q
         divergence = (row_dots(centred, centred) + spread) / 2
         return Belief(regressors, moments, covariance, product, mean, variance, divergence)
 
+    def variance(self, moments: RowMoments, product: Array) -> Array:
+        """Of ``t · theta``, (b, p), given its mean."""
+        variance = moments.dot(self._columns(moments.terms).doubled)
+        variance -= np.square(product)
+        return variance
+
     def regress(self, block: Block, precision: Array, scores: Array) -> tuple[Rows, Array]:
         """The posterior if each cell were a Gaussian with this precision and score at the prior."""
-        on_factors = self.row_precision(precision)
+        on_factors = self.row_precision(block, precision)
         root = inverse_root(on_factors)
         move = apply(root.mT, apply(root, scores @ self.parameters.loadings))
         return Rows(self.prior_factors(block) + move, on_factors), root
@@ -122,16 +126,14 @@ class Predictor:
         promise = row_dots(move, bearing.gradient)
         return Step(Rows(rows.mean + move, precision), root, promise, reach)
 
-    def row_precision(self, curvature: Array) -> Array:
+    def row_precision(self, block: Block, curvature: Array) -> Array:
         """The precision that the cells' curvatures ask of each row's factors, (b, q, q)."""
-        precision = unpack(curvature @ self._loading_moments)
+        precision = unpack(curvature @ self._of_loadings(block).packed)
         return precision + np.eye(self.parameters.q)
 
-    def factor_variance(self, covariance: Array) -> Array:
+    def factor_variance(self, block: Block, covariance: Array) -> Array:
         """The variance, (b, p), that factors with these (b, q, q) covariances give their cells."""
-        return (
-            pack(covariance) * multiplicity(self._loading_moments.shape[1])
-        ) @ self._loading_moments.T
+        return pack(covariance) @ self._of_loadings(block).doubled.T
 
 
 def step_precision(old: Array, target: Array, length: Array) -> tuple[Array, Array]:

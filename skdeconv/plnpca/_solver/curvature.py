@@ -51,6 +51,7 @@ class Curvature:
         n, q = rows.mean.shape
         self.rows = rows if overwrite else self._predictor.empty_rows(n)  # with new precisions
         self.row_roots = np.empty((n, q, q))  # the inverse roots of those precisions
+        self.row_covariances = np.empty((n, q * (q + 1) // 2))  # packed
         # Shortens a row's steps where a Newton step would fly too far.
         self.row_scale = np.empty((n, 1))
         # The gradient that the columns' variances add to the rows' means.
@@ -83,6 +84,7 @@ class Curvature:
         self.row_stiffness[at] = np.maximum(terms.curvature @ self._doubt, 0)
 
         covariance = pack(factor_covariance(precision, model.bayesian, root)[0])
+        self.row_covariances[at] = covariance
         # A count far above its mean bends the likelihood more than Fisher's information says.
         information = np.maximum(predictor_information(terms, model), terms.curvature)
         if self._aliases.size:

@@ -4,9 +4,11 @@ from functools import cached_property
 
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
+from .._model.linalg import unpack
 from .._model.parameters import Parameters
 from .._model.rows import Rows
 from .curvature import Curvature
+from .pruning import Appraisal, appraise_factors
 from .rotation import realign
 from .surrogate import Surrogate
 from .whitening import Whitening
@@ -21,7 +23,7 @@ class FactorRound:
     def __init__(
         self, table: CountTable, parameters: Parameters, rows: Rows, trust: float, overwrite: bool
     ) -> None:
-        self._table = table
+        self._table, self._trust = table, trust
         self._curvature = Curvature(table, parameters, rows, trust, overwrite)
         self.elbo = self._curvature.elbo  # less the table's fixed terms
         self.start = self.elbo  # what the climb must beat
@@ -49,6 +51,16 @@ class FactorRound:
         parameters, means = self._whitening.point(x)
         return parameters, self._curvature.rows._replace(mean=means)
 
-    def turn(self, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:
-        """Move along the directions that change no cell. ``rows`` move in place."""
-        return realign(self._table, parameters, rows, self._curvature.row_roots, tolerance)
+    def turn(
+        self, parameters: Parameters, rows: Rows, tolerance: float
+    ) -> tuple[Parameters, Appraisal | None]:
+        """Move along the directions that change no cell, where the climb only crawls.
+
+        ``rows`` move in place. If the prior switches factors off, also say what each is worth.
+        """
+        table, model = self._table, parameters.model
+        if self._trust < 1 and not model.bayesian:
+            return parameters, None  # diagonal variances may lose by a turn
+        spread = unpack(table.weights @ self._curvature.row_covariances)
+        turned, spread = realign(table, parameters, rows, spread, tolerance)
+        return turned, appraise_factors(table, turned, rows, spread) if model.prunes else None

@@ -9,7 +9,6 @@ from typing import Literal
 from .._inputs.checks import check_size
 from .._inputs.count_table import CountTable
 from .._model.parameters import CountModel, Parameters
-from .pruning import appraise_factors
 from .rounds import SETTLING_ROUNDS, Fit, StoppingRule, maximize
 from .row_posteriors import guess_rows, solve_rows
 from .start import adapt_to_table, add_factors, initial_parameters
@@ -63,8 +62,7 @@ def fit_rank(
         """Whether even the weakest factor moves the fills, so that further ones might."""
         if fit.parameters.q < start or len(fit.elbo_path) <= SETTLING_ROUNDS:
             return False
-        worths = appraise_factors(pilot, fit.parameters, fit.rows)[2]
-        return worths[0] > _MATERIAL_WORTH * stopping.ftol_abs
+        return fit.least_worth > _MATERIAL_WORTH * stopping.ftol_abs
 
     pilot, _ = table.sample(_PILOT_ROWS)
     if q == "auto":

@@ -1,12 +1,13 @@
 """Drops the factors that the learnt prior has switched off."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
-from .._model.linalg import diagonals, inverse_root
+from .._model.linalg import diagonals
 from .._model.parameters import Parameters
 from .._model.priors import theta_summary
 from .._model.rows import Rows
@@ -20,38 +21,47 @@ _LEAST_SHARE = 0.2  # a weaker one only stands in for some columns' own noise
 _FAIR_CHARGE = 0.5
 
 
+class Appraisal(NamedTuple):
+    """The principal axes of the rows' means, weakest first, with each one's share and worth."""
+
+    axes: Array  # (q, q)
+    shares: Array
+    worths: Array  # in ELBO
+
+
+def appraise_factors(
+    table: CountTable, parameters: Parameters, rows: Rows, spread: Array
+) -> Appraisal:
+    """``spread`` is the weighted sum of the rows' covariances.
+
+    The rows gain from the signal in their means, and the columns pay for knowing their loadings.
+    """
+    d, p, n = parameters.d, len(parameters.theta), table.weights.sum()
+    explained, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean))
+    signal = np.maximum(explained, 0) / diagonals(axes.T @ spread @ axes)
+    prior = diagonals(axes.T @ theta_summary(parameters)[1][d:, d:] @ axes) / p
+    loadings = parameters.theta_covariance[:, d:, d:].reshape(p, -1)
+    posterior = loadings @ (axes[:, None] * axes).reshape(-1, len(axes))
+    gain, charge = n * (signal - np.log1p(signal)), np.log(prior / posterior).sum(axis=0)
+    # The ELBO has no charge for what the prior learns about a factor: its mean, its variance, and
+    # its covariances with the coefficients. This is BIC's.
+    learnt = (2 + d - parameters.model.n_level_terms) * np.log(p)
+    return Appraisal(axes, signal / (1 + signal), (gain - _FAIR_CHARGE * charge - learnt) / 2)
+
+
 def prune(
-    table: CountTable, parameters: Parameters, rows: Rows, closing: bool
+    table: CountTable, parameters: Parameters, rows: Rows, appraisal: Appraisal, closing: bool
 ) -> tuple[Parameters, Rows]:
     """Drop the factors that have died and, in a ``closing`` fit, those that do not pay their way.
 
     One factor always stays.
     """
-    axes, shares, worths = appraise_factors(table, parameters, rows)
+    axes, shares, worths = appraisal
     kept = (shares > _LEAST_SHARE) & (worths > 0) if closing else shares > _DEAD_SHARE
     q = max(int(kept.sum()), 1)
     if q >= parameters.q:
         return parameters, rows
     return _keep(table, parameters, rows, axes[:, ::-1], q)
-
-
-def appraise_factors(
-    table: CountTable, parameters: Parameters, rows: Rows
-) -> tuple[Array, Array, Array]:
-    """The principal axes of the rows' means, weakest first, with each one's share and worth.
-
-    The worth is in ELBO: the rows gain from the signal in their means, and the columns pay for
-    knowing their loadings.
-    """
-    d, p, n = parameters.d, len(parameters.theta), table.weights.sum()
-    explained, axes = np.linalg.eigh(rows.mean.T @ (table.weights[:, None] * rows.mean))
-    roots = inverse_root(rows.precision / table.weights[:, None, None]).reshape(-1, len(axes))
-    signal = np.maximum(explained, 0) / diagonals(axes.T @ (roots.T @ roots) @ axes)
-    prior = diagonals(axes.T @ theta_summary(parameters)[1][d:, d:] @ axes) / p
-    loadings = parameters.theta_covariance[:, d:, d:].reshape(p, -1)
-    posterior = loadings @ (axes[:, None] * axes).reshape(-1, len(axes))
-    gain, charge = n * (signal - np.log1p(signal)), np.log(prior / posterior).sum(axis=0)
-    return axes, signal / (1 + signal), (gain - _FAIR_CHARGE * charge) / 2
 
 
 def _keep(

@@ -26,13 +26,17 @@ _ROWS_AT_ONCE = 4096  # bounds the working copies of a tall table's precisions
 
 
 def realign(
-    table: CountTable, parameters: Parameters, rows: Rows, row_roots: Array, tolerance: float
-) -> Parameters:
-    """Return the columns in the best frame, and move ``rows`` into that frame in place."""
+    table: CountTable, parameters: Parameters, rows: Rows, spread: Array, tolerance: float
+) -> tuple[Parameters, Array]:
+    """Move ``rows`` into the best frame, in place. Return the columns and ``spread`` in it.
+
+    ``spread`` is the weighted sum of the rows' covariances.
+    """
     if parameters.model.bayesian:
         parameters = _fit_attendance(table, parameters, rows)
-    frame = _best_frame(table, parameters, rows, row_roots, tolerance)
-    return change_frame(table, parameters, rows, frame)
+    frame = _best_frame(table, parameters, rows, spread, tolerance)
+    unmixing = np.linalg.inv(frame[parameters.d :, parameters.d :])
+    return change_frame(table, parameters, rows, frame), unmixing @ spread @ unmixing.T
 
 
 def change_frame(table: CountTable, parameters: Parameters, rows: Rows, frame: Array) -> Parameters:
@@ -69,7 +73,7 @@ def _fit_attendance(table: CountTable, parameters: Parameters, rows: Rows) -> Pa
 
 
 def _best_frame(
-    table: CountTable, parameters: Parameters, rows: Rows, row_roots: Array, tolerance: float
+    table: CountTable, parameters: Parameters, rows: Rows, spread: Array, tolerance: float
 ) -> Array:
     """Find the matrix ``A`` of ``change_frame`` that keeps the covariates as they are."""
     (p, k), d, weights = parameters.theta.shape, parameters.d, table.weights
@@ -78,13 +82,8 @@ def _best_frame(
     regressors = np.hstack([table.design, centred])
     second_moment = regressors.T @ (weights[:, None] * regressors)
     if bayesian:
-        second_moment[d:, d:] += (
-            np.outer(attendance.effect, attendance.effect) * attendance.precision
-        )
-        for first in range(0, len(weights), _ROWS_AT_ONCE):
-            some = slice(first, first + _ROWS_AT_ONCE)
-            roots = (np.sqrt(weights[some])[:, None, None] * row_roots[some]).reshape(-1, k - d)
-            second_moment[d:, d:] += roots.T @ roots
+        of_effect = np.outer(attendance.effect, attendance.effect) * attendance.precision
+        second_moment[d:, d:] += spread + of_effect
         entropy_loss = _volume_loss(weights.sum() - p)
     else:
         entropy_loss = _diagonal_loss(rows.precision, weights)

@@ -15,7 +15,7 @@ from .._inputs.count_table import CountTable
 from .._model.parameters import Parameters
 from .._model.rows import Rows
 from .factor_round import FactorRound
-from .pruning import prune
+from .pruning import Appraisal, prune
 from .row_posteriors import solve_rows
 from .site_round import SiteRound
 
@@ -52,6 +52,7 @@ class Fit:
     elbo_path: list[float] = field(default_factory=list)  # one entry a round
     n_evals: int = 0
     promised_gain: float = np.inf
+    least_worth: float = 0.0  # of the weakest factor, in ELBO
     converged: bool = False
     # Whether it starts from the fit to a sample. Rank and variances are then settled, so a round
     # takes nearly all that is left to gain.
@@ -97,10 +98,10 @@ class _Ascent:
     def run_round(self) -> bool:
         """Return whether there is nothing more to do."""
         climbed, rows = self._climb()
-        turned = self._turn(climbed, rows)
+        turned, appraisal = self._round.turn(climbed, rows, self._tolerance / 10)
         to_beat = self._round.start + self._fixed_terms - self._tolerance
         del self._round  # a tall table has no room for two
-        parameters, rows = self._prune(turned, rows)
+        parameters, rows = self._prune(turned, rows, appraisal)
         reached = self._measure(parameters, rows)
         # With fewer factors it is another model, whose ELBO may be lower until it has adjusted.
         comparable = parameters is turned
@@ -144,18 +145,16 @@ class _Ascent:
         fit.promised_gain = float(best.gradient @ best.gradient) / 2
         return self._round.point(self._trust * best.x)
 
-    def _turn(self, parameters: Parameters, rows: Rows) -> Parameters:
-        """Move along the directions that change no cell, where the climb only crawls."""
-        if self._trust < 1 and not parameters.model.bayesian:
-            return parameters  # diagonal variances may lose by a turn
-        return self._round.turn(parameters, rows, self._tolerance / 10)
-
-    def _prune(self, parameters: Parameters, rows: Rows) -> tuple[Parameters, Rows]:
+    def _prune(
+        self, parameters: Parameters, rows: Rows, appraisal: Appraisal | None
+    ) -> tuple[Parameters, Rows]:
         """Drop dead factors as soon as they show, and weak ones once they had their chance."""
-        if not self._rank_is_open or len(self._fit.elbo_path) + 1 < SETTLING_ROUNDS:
+        fit = self._fit
+        if not appraisal or not self._rank_is_open or len(fit.elbo_path) + 1 < SETTLING_ROUNDS:
             return parameters, rows
+        fit.least_worth = appraisal.worths[0]
         self._closing |= self._gain < _CLOSING_GAIN * self._tolerance
-        return prune(self._table, parameters, rows, self._closing)
+        return prune(self._table, parameters, rows, appraisal, self._closing)
 
     def _retreat(self) -> bool:
         """The surrogate is no bound, and has promised too much. Go back, for shorter steps."""

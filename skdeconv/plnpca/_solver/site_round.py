@@ -115,9 +115,9 @@ class SiteRound:
         means = self._table.map(lambda block: self._follow(sites, block)[1])
         return sites.parameters, Rows(np.vstack(list(means)), self._precision)
 
-    def turn(self, parameters: Parameters, rows: Rows, tolerance: float) -> Parameters:
+    def turn(self, parameters: Parameters, rows: Rows, tolerance: float) -> tuple[Parameters, None]:
         """The sites have followed the columns along every ridge already."""
-        return parameters
+        return parameters, None
 
     def _sites(self, x: Array) -> Sites:
         steps = self._origin.split(self._root @ x, _PARTS)

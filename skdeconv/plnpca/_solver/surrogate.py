@@ -15,6 +15,7 @@ from .._model.block import Block
 from .._model.elbo import family_gradient
 from .._model.families import GRADIENT_TERMS, cell_terms
 from .._model.linalg import apply, over_columns, row_dots
+from .._model.moments import RowMoments
 from .._model.parameters import Parameters, Parts
 from .._model.predictor import Predictor, with_cell_covariates
 from .._model.priors import log_prior
@@ -36,9 +37,11 @@ class Surrogate:
         self._variance = table.memoised(self._freeze, lean=True)
 
     def _freeze(self, block: Block) -> Array:
-        rows = self._curvature.rows.take(block.rows)
-        belief = self._predictor.believe(block, rows, self._curvature.row_roots[block.rows])
-        return belief.variance.astype(np.float32)
+        start, at = self._curvature, block.rows
+        means = start.rows.mean[at]
+        moments = RowMoments(block.terms, means, start.row_covariances[at])
+        product = np.hstack([block.design, means]) @ start.parameters.theta.T
+        return self._predictor.variance(moments, product).astype(np.float32)
 
     def __call__(self, parameters: Parameters, means: Array) -> Evaluation:
         start, d, row_gradient = self._curvature, parameters.d, np.empty_like(means)

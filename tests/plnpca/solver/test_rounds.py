@@ -75,6 +75,10 @@ def test_a_turn_of_the_frame_keeps_the_predictors_and_raises_the_elbo(problem, m
     curvature = Curvature(table, parameters, solve_rows(table, parameters), 1.0, False)
     parameters, rows, block = curvature.parameters, curvature.rows, table.block(slice(None))
     means, before = row_prior(parameters).believe(block, rows).mean, elbo(table, parameters, rows)
-    turned = realign(table, parameters, rows, curvature.row_roots, 1e-8)
+    spread = np.tensordot(table.weights, row_prior(parameters).believe(block, rows).covariance, 1)
+    turned, spread = realign(table, parameters, rows, spread, 1e-8)
+    covariances = row_prior(turned).believe(block, rows).covariance
+    if model.bayesian:
+        assert_allclose(spread, np.tensordot(table.weights, covariances, 1), atol=1e-10)
     assert_allclose(row_prior(turned).believe(block, rows).mean, means, atol=1e-10)
     assert elbo(table, turned, rows) > before

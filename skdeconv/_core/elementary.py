@@ -6,6 +6,7 @@ A call into the C library keeps a loop from vectorising, which makes it several 
 import math
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .compiled import inlined
 
@@ -15,9 +16,17 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXPONENT_BIAS = 1023
 _MAX_EXPONENT = 700.0  # exp of this is still a float
 
-# Taylor coefficients, highest first, that reach 1e-14 on the reduced ranges below.
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
-_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(9, -1, -1))
+
+
+def _shortened(series: list[float], length: int, low: float, high: float) -> tuple[float, ...]:
+    """Chebyshev's economised form of a power series, highest first. Its first term stays exact."""
+    rest = Polynomial(series[1:]).convert([low, high], Chebyshev).truncate(length - 1)
+    return *rest.convert(kind=Polynomial).coef[::-1].tolist(), series[0]
+
+
+# Both reach 1e-13 on the reduced ranges below.
+_EXP_SERIES = _shortened([1 / math.factorial(k) for k in range(13)], 10, -_LOG_2 / 2, _LOG_2 / 2)
+_ATANH_SERIES = _shortened([2 / (2 * k + 1) for k in range(11)], 7, 0, (3 - math.sqrt(8)) ** 2)
 # Stirling's series in 1/x², for log Γ(x) and for its derivative. From x = 5 on they reach 1e-11.
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _STIRLING_SLOPE = (691 / 32760, -1 / 132, 1 / 240, -1 / 252, 1 / 120, -1 / 12)

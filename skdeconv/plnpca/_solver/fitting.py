@@ -18,7 +18,7 @@ _TOL, _TOL_FOR_EFFECTS = 1e-3, 1e-4
 # The next is tried if the data use every factor of one. Each costs about 2.5 times the last.
 _START_RANKS = 15, 25, 40, 60
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
-_ROW_STEPS_AT_START = 2
+_ROW_STEPS_AT_START = 1
 # A factor that is worth under this share of the tolerance promises no better ones after it.
 _MATERIAL_WORTH = 0.1
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number

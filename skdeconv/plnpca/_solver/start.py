@@ -10,7 +10,8 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.levels import crowding
-from .._model.linalg import apply, over_columns, ridged_inverse, weighted_grams
+from .._model.linalg import apply, over_columns, ridged_inverse
+from .._model.moments import RowMoments
 from .._model.parameters import AttendanceTerm, CountModel, Parameters
 from .._model.priors import TYPICAL_LEVEL_SD, TYPICAL_LOG_CEILING, typical_log_process
 from .._model.time_prior import TimePrior
@@ -186,7 +187,7 @@ def _regress_columns(table: CountTable, log_rates: Cells, ridge: Array) -> Array
     """Allow for each row's level, or a column that only rich rows observe would look rich too."""
 
     def gram(block: Block) -> Array:
-        return weighted_grams((block.weights[:, None] * (block.effort > 0)).T, block.design)
+        return RowMoments(block.terms, block.design[:, :0]).total(block.effort > 0, block.weights)
 
     def products(coef: Array | None, block: Block) -> Array:
         values, observed = log_rates(block), block.effort > 0
@@ -199,7 +200,7 @@ def _regress_columns(table: CountTable, log_rates: Cells, ridge: Array) -> Array
         """Each column also gets a row's worth of the whole table, so an empty one has an answer."""
         return sums + sums.sum(axis=0) / max(table.observed_weight.sum(), 1)
 
-    inverses = ridged_inverse(pooled(table.total(gram)) + np.diag(ridge))
+    inverses = ridged_inverse(pooled(table.terms.to_design(table.total(gram))) + np.diag(ridge))
     coef = apply(inverses, pooled(table.total(partial(products, None))))
     for _ in range(_BACKFITTING_SWEEPS):
         coef = apply(inverses, pooled(table.total(partial(products, coef))))

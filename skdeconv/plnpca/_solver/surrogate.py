@@ -5,6 +5,7 @@ is charged at the cells' curvature: one quadratic for each row and one for each 
 gradient at the start is the ELBO's own, and the two share their optima.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,8 @@ class Surrogate:
         self._table, self._curvature = table, curvature
         origin = curvature.parameters
         self._predictor = Predictor(origin)
-        self._column_doubt = origin.theta_covariance[:, origin.d :, origin.d :].mean(axis=0)
+        self._summed = origin.theta_covariance.sum(axis=0, keepdims=True)  # all the prior reads
+        self._column_doubt = self._summed[0, origin.d :, origin.d :] / len(origin.theta)
         self._variance = table.memoised(self._freeze, lean=True)
 
     def _freeze(self, block: Block) -> Array:
@@ -68,7 +70,7 @@ class Surrogate:
         value, gradient = self._table.total(evaluate)
         resistance = apply(start.loading_stiffness, parameters.loadings)
         gradient["theta"][:, d:] -= resistance
-        prior, prior_gradient = log_prior(parameters)
+        prior, prior_gradient = log_prior(replace(parameters, theta_covariance=self._summed))
         value += prior - np.vdot(resistance, parameters.loadings) / 2
         gradient = {name: part + gradient[name] for name, part in prior_gradient.items()}
         return Evaluation(value, gradient, row_gradient)

@@ -17,7 +17,6 @@ _EXPONENT_BIAS = 1023
 _MAX_EXPONENT = 700.0  # exp of this is still a float
 
 
-
 def _shortened(series: list[float], length: int, low: float, high: float) -> tuple[float, ...]:
     """Chebyshev's economised form of a power series, highest first. Its first term stays exact."""
     rest = Polynomial(series[1:]).convert([low, high], Chebyshev).truncate(length - 1)
@@ -77,11 +76,11 @@ def log_rising_ratio(y: float, r: float) -> tuple[float, float]:
         below, below_slope = below * (r + step), below_slope * (r + step) + below
         above, above_slope = above * (r + y + step), above_slope * (r + y + step) + above
     low, high = 1 / (r + _STIRLING_SHIFT), 1 / (r + y + _STIRLING_SHIFT)
-    growth = log1p(y * low)
+    growth, low_2, high_2 = log1p(y * low), low * low, high * high  # a power is slow to compile
 
     value = (r + y + _STIRLING_SHIFT - 0.5) * growth + y * (log1p(_STIRLING_SHIFT / r) - 1)
-    value += high * _polynomial(_STIRLING, high**2) - low * _polynomial(_STIRLING, low**2)
+    value += high * _polynomial(_STIRLING, high_2) - low * _polynomial(_STIRLING, low_2)
     slope = growth + (low - high) / 2 + below_slope / below - above_slope / above
-    slope += high**2 * _polynomial(_STIRLING_SLOPE, high**2)
-    slope -= low**2 * _polynomial(_STIRLING_SLOPE, low**2)
+    slope += high_2 * _polynomial(_STIRLING_SLOPE, high_2)
+    slope -= low_2 * _polynomial(_STIRLING_SLOPE, low_2)
     return value - log1p(above / below - 1), r * slope - y

@@ -1,18 +1,20 @@
 """Puts the imputer's results back into the user's own kind of table."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.impute import MissingIndicator
 
 from .._core.frames import TableReader, to_dense
 from .._core.labels import labelled
 from .._core.types import Array, Table
 from ._inputs.layout import Layout
 from ._inputs.rows import FilledLines
+
+if TYPE_CHECKING:
+    from sklearn.impute import MissingIndicator
 
 
 def filled_table(
@@ -38,8 +40,10 @@ def filled_table(
     return filled.asformat(reader.sparse_format) if reader.sparse_format else to_dense(filled)
 
 
-def fit_indicator(reader: TableReader, layout: Layout) -> MissingIndicator:
+def fit_indicator(reader: TableReader, layout: Layout) -> "MissingIndicator":
     """An indicator that knows which count columns have gaps, and what to call their flags."""
+    from sklearn.impute import MissingIndicator  # it imports half of scikit-learn
+
     has_gaps = np.ravel(_gap_flags(reader, layout.counts, layout).sum(axis=0)) > 0
     pattern = np.zeros((1, reader.shape[1]))
     pattern[0, np.compress(has_gaps, layout.counts)] = np.nan
@@ -47,7 +51,7 @@ def fit_indicator(reader: TableReader, layout: Layout) -> MissingIndicator:
 
 
 def with_indicators(
-    table: Table, reader: TableReader, layout: Layout, indicator: MissingIndicator | None
+    table: Table, reader: TableReader, layout: Layout, indicator: "MissingIndicator | None"
 ) -> Table:
     """``table`` with the indicator's columns of ones and zeros on its right."""
     if indicator is None or not len(indicator.features_):

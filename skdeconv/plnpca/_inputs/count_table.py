@@ -12,7 +12,6 @@ import numpy as np
 from scipy.linalg import orth
 from tqdm import tqdm
 
-from ..._core.compiled import kernel
 from ..._core.frames import to_dense
 from ..._core.types import Array
 from .._model.block import Block
@@ -97,11 +96,13 @@ class CountTable:
 
     def block(self, rows: Array | slice) -> Block:
         stored = self.counts[rows if self.count_rows is None else self.count_rows[rows]]
-        counts = np.array(to_dense(stored), float, order="C")
-        exposure = np.exp(self.offsets[rows], order="C")
-        effort = np.broadcast_to(exposure, counts.shape).copy()
-        gaps, attendance = np.empty(counts.shape, bool), np.empty(len(counts))
-        _clear_gaps(counts, effort, float(self.missing_value), gaps, attendance)
+        stored, exposure = to_dense(stored), np.exp(self.offsets[rows], order="C")
+        counts, gaps = np.fmax(stored, 0, dtype=float, order="C"), np.isnan(stored, order="C")
+        if not np.isnan(self.missing_value):
+            gaps |= stored == self.missing_value
+            counts[gaps] = 0
+        effort = exposure * ~gaps
+        attendance = (effort > 0).sum(axis=1, dtype=np.uint32) / counts.shape[1]
         headroom = np.zeros(len(counts))
         if self.top_rates is not None:
             excess = counts.sum(axis=1) / np.maximum(effort @ self.top_rates, np.finfo(float).tiny)
@@ -196,22 +197,6 @@ class CountTable:
     def _cached(self) -> list[Block]:
         n, p = self.shape
         return [self.block(rows) for rows in self._slices] if n * p <= _MAX_CACHED_CELLS else []
-
-
-@kernel
-def _clear_gaps(
-    counts: Array, effort: Array, marker: float, gaps: Array, attendance: Array
-) -> None:
-    """Mark the gaps, put zeros in their counts and effort, and find each row's attendance."""
-    n, p = counts.shape
-    for i in range(n):
-        n_observed = 0
-        for j in range(p):
-            gap = gaps[i, j] = (counts[i, j] != counts[i, j]) | (counts[i, j] == marker)
-            counts[i, j] = 0.0 if gap else counts[i, j]
-            effort[i, j] = 0.0 if gap else effort[i, j]
-            n_observed += effort[i, j] > 0
-        attendance[i] = n_observed / p
 
 
 def _add(total: Any, terms: Any) -> Any:

@@ -83,15 +83,24 @@ def cell_terms(
         _poisson(*cells, flat)
         terms = terms._replace(information=terms.curvature)
     else:
-        ceilings = block.headroom, parameters.log_ceilings, parameters.ceiling_variance
-        noise = parameters.unit_dispersions, parameters.noise_slope
-        _negative_binomial(*cells, *ceilings, *noise, np.zeros(1, _WORK), flat)
+        ceilings = parameters.log_ceilings
+        if block.headroom.any():
+            ceilings = (ceilings + block.headroom[:, None]).ravel()
+        columns = map(
+            _wrapped, [ceilings, parameters.ceiling_variance, parameters.unit_dispersions]
+        )
+        _negative_binomial(*cells, *columns, parameters.noise_slope, np.zeros(1, _WORK), flat)
     if model.zero_inflation:
         logit, present = presence_logit(block, parameters), np.empty(mean.size)
         _inflate_zeros(cells[0], logit.ravel(), flat[0], present)
         flat[1 : ALL_TERMS - 1] *= present
         terms = terms._replace(presence_score=logit)
     return terms
+
+
+def _wrapped(values: Array) -> Array:
+    """Start again after the last column, so that a tile finds its columns' values in one piece."""
+    return np.concatenate([values, values[np.arange(_TILE) % len(values)]])
 
 
 @kernel
@@ -145,7 +154,6 @@ def _negative_binomial(
     effort: Array,
     mean: Array,
     variance: Array,
-    headroom: Array,
     log_ceilings: Array,
     ceiling_variances: Array,
     dispersions: Array,
@@ -158,38 +166,34 @@ def _negative_binomial(
     It works on a tile of cells at a time, which stays in the processor's nearest cache. Several
     short loops are faster than one long one, as the processor can overlap their turns.
     """
-    tile, p = tiles[0], len(dispersions)
-    terms, y, counted, r = tile.terms, tile.y, tile.counted, tile.r
+    tile = tiles[0]
+    terms, y, counted, r, reach = tile.terms, tile.y, tile.counted, tile.r, tile.reach
     value, slope, curvature, in_dispersion = terms[0], terms[1], terms[2], terms[3]
     in_ceiling, in_noise, information, on_dispersion = terms[4], terms[5], terms[6], terms[7]
-    elasticity, reach, level, expected = terms[8], tile.reach, tile.level, tile.expected
+    elasticity, level, expected, own_mean = terms[8], tile.level, tile.expected, tile.mean
     log_inflation, log_ceiling, doubt = tile.log_inflation, tile.log_ceiling, tile.doubt
     gammas, gammas_in_r, some_y, some_r = tile.gammas, tile.gammas_in_r, tile.some_y, tile.some_r
-    dispersion, own_mean, own_effort = tile.dispersion, tile.mean, tile.effort
-    some_gammas = tile.some_gammas
+    dispersion, own_effort, some_gammas = tile.dispersion, tile.effort, tile.some_gammas
     # The last tile is worked whole too: a loop of a known length needs no code for a remainder.
     # Positions are unsigned, or Numba checks each for a minus sign and the loops do not vectorise.
     cells = range(np.uint64(_TILE))
 
     for first in range(0, len(counts), _TILE):
-        size, start, n_counted = min(_TILE, len(counts) - first), np.uint64(first), np.uint64(0)
-        for i in range(np.uint64(size)):
+        used, start = range(np.uint64(np.minimum(_TILE, len(counts) - first))), np.uint64(first)
+        column = start % np.uint64(len(dispersions) - _TILE)
+        ceiling, n_counted = start % np.uint64(len(log_ceilings) - _TILE), np.uint64(0)
+        for i in used:
             y[i], own_effort[i] = counts[start + i], effort[start + i]
             own_mean[i], reach[i] = mean[start + i], variance[start + i]
         for i in cells:
+            log_ceiling[i], doubt[i] = log_ceilings[ceiling + i], ceiling_variances[column + i]
+            dispersion[i] = dispersions[column + i]
             reach[i] = np.sqrt(3 * max(reach[i], _MIN_VARIANCE))
             value[i] = slope[i] = curvature[i] = in_dispersion[i] = in_noise[i] = in_ceiling[i] = 0
             gammas[i] = gammas_in_r[i] = 0
         for i in cells:
             counted[n_counted], some_y[n_counted] = i, y[i]
             n_counted += np.uint64(y[i] > 0)
-        for row in range(first // p, (first + size - 1) // p + 1):
-            low, high = max(row * p - first, 0), min((row + 1) * p - first, size)
-            column, at, lift = np.uint64(first + low - row * p), np.uint64(low), headroom[row]
-            for j in range(np.uint64(high - low)):
-                log_ceiling[at + j] = log_ceilings[column + j] + lift
-                doubt[at + j] = ceiling_variances[column + j]
-                dispersion[at + j] = dispersions[column + j]
 
         for side, weight in THREE_NODES:
             for i in cells:
@@ -241,7 +245,7 @@ def _negative_binomial(
             surprise = max(-in_dispersion[i], 0.0)
             on_dispersion[i] = gamma_share * gamma_share / 2 + surprise * min(surprise, 1.0)
         for term in range(len(out)):
-            for i in range(np.uint64(size)):
+            for i in used:
                 out[term, start + i] = terms[term, i]
 
 

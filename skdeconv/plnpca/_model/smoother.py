@@ -111,7 +111,7 @@ class Smoother:
         return self._sweep(values, self._timeline.steps, self._carry, self._innovation)
 
     def _sweep(self, values: Array, sources: Array, forward: Array, scale: Array) -> Array:
-        work = np.empty((scale.shape[1], values.shape[2]))
+        work = np.empty((scale.shape[1] + 1, values.shape[2]))
         out = np.empty((*self.precision.shape, values.shape[2]))
         bands = forward, scale, self._carry
         _sweep(np.ascontiguousarray(values), sources, *bands, self._timeline.steps, work, out)
@@ -160,25 +160,29 @@ def _sweep(
     out: Array,
 ) -> None:
     """Sum the values by time, carry them forward, scale them, and carry them back."""
-    n_times, width = work.shape
+    n_times, width = scale.shape[1], range(np.uint64(work.shape[1]))
     for i in range(len(values)):
-        for t in range(n_times):
-            for m in range(width):
+        for t in range(n_times + 1):  # the last row stays zero
+            for m in width:
                 work[t, m] = 0.0
         for j in range(len(sources)):
-            for m in range(width):
-                work[sources[j], m] += values[i, j, m]
+            at = sources[j]
+            for m in width:
+                work[at, m] += values[i, j, m]
         for t in range(1, n_times):
-            for m in range(width):
-                work[t, m] += forward[i, t] * work[t - 1, m]
-        for m in range(width):
-            work[n_times - 1, m] *= scale[i, n_times - 1]
-        for t in range(n_times - 1, 0, -1):
-            for m in range(width):
-                work[t - 1, m] = scale[i, t - 1] * work[t - 1, m] + backward[i, t] * work[t, m]
+            carry = forward[i, t]
+            for m in width:
+                work[t, m] += carry * work[t - 1, m]
+        carry = 0.0
+        for t in range(n_times - 1, -1, -1):
+            own = scale[i, t]
+            for m in width:
+                work[t, m] = own * work[t, m] + carry * work[t + 1, m]
+            carry = backward[i, t]
         for j in range(len(targets)):
-            for m in range(width):
-                out[i, j, m] = work[targets[j], m]
+            at = targets[j]
+            for m in width:
+                out[i, j, m] = work[at, m]
 
 
 @kernel

@@ -69,3 +69,14 @@ def test_a_fill_is_the_integral_of_the_rate():
     ceiling = np.array([50, 2, 10, 10, np.inf])
     expected = integrate.quad_vec(lambda z: stats.norm.pdf(z) * rate(mean + sd * z, ceiling), -9, 9)
     assert_allclose(mean_rates(mean, sd**2, np.log(ceiling)), expected[0], rtol=1e-4)
+
+
+def test_a_cell_has_the_same_terms_wherever_it_falls_in_a_tile(problem):
+    table, parameters, _ = problem(n=90)
+    rng = np.random.default_rng(0)
+    mean, variance = rng.normal(1, 1, (90, 5)), rng.uniform(0.05, 1, (90, 5))
+    block = table.block(slice(None))._replace(headroom=np.where(np.arange(90) % 2, 0.0, 1.5))
+    whole = cell_terms(block, mean, variance, parameters)
+    for row in np.arange(90)[:, None]:
+        alone = cell_terms(block.take(row), mean[row], variance[row], parameters)
+        assert_allclose(np.array(alone[:3]), np.array(whole[:3])[:, row], atol=1e-12)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from skdeconv import PLNPCAImputer
 from skdeconv.datasets import make_counts
 from skdeconv.plnpca._inputs import covariates
-from skdeconv.plnpca._model.linalg import multiplicity
+from skdeconv.plnpca._model.linalg import multiplicity, pack
 from skdeconv.plnpca._model.moments import RowMoments, Terms
 
 
@@ -27,7 +27,7 @@ def test_every_sum_is_that_of_the_full_moments(n_rare, n_dense, q, seed):
     columns = rng.normal(size=(p, d + q, d + q))
     columns, cells, weights = columns @ columns.mT, rng.normal(size=(n, p)), rng.random(n)
 
-    moments, packed = RowMoments(terms, means, roots @ roots.mT), terms.from_design(columns)
+    moments, packed = RowMoments(terms, means, pack(roots @ roots.mT)), terms.from_design(columns)
     found = moments.dot(packed * multiplicity(packed.shape[1]))
     assert_allclose(found, np.einsum("iab,jab->ij", full, columns), atol=1e-9)
     found = terms.to_design(moments.total(cells, weights))

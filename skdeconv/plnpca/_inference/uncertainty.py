@@ -115,8 +115,9 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         free = (1 - leverage) ** 2
         # Nor does the unknown part of a row's position say anything about loadings.
         known = belief._replace(moments=RowMoments(block.terms, belief.regressors[:, d:]))
-        left = terms._replace(information=terms.information * free)
-        reduced = sums(block, known, left, information * free)
+        if parameters.model.fits_ceiling:
+            terms = terms._replace(ceiling_information=terms.ceiling_information * free)
+        reduced = sums(block, known, terms, information * free)
         return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)

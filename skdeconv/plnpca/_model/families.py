@@ -40,6 +40,7 @@ class CellTerms(NamedTuple):
     dispersion_score: Array = _UNSET  # in the log dispersion
     ceiling_score: Array = _UNSET  # in the log ceiling
     noise_score: Array = _UNSET  # in the slope of the log dispersion, at a fixed unit dispersion
+    ceiling_information: Array = _UNSET  # Fisher's, on the log ceiling
     information: Array = _UNSET  # Fisher's, on the log of the expected count
     dispersion_information: Array = _UNSET  # roughly, and more where a count is far too surprising
     elasticity: Array = _UNSET  # the slope of the log rate in the predictor, at its mean
@@ -47,9 +48,9 @@ class CellTerms(NamedTuple):
 
 
 # How many of the terms it takes to place a row, to find a gradient, and to find a curvature.
-ROW_TERMS, GRADIENT_TERMS, ALL_TERMS = 3, 6, 9
+ROW_TERMS, GRADIENT_TERMS, ALL_TERMS = 3, 6, 10
 
-_TILE = 192  # cells, whose working arrays take 36 kB
+_TILE = 192  # cells, whose working arrays take 41 kB
 _WORK_ARRAYS = (
     *("y", "mean", "effort", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected"),
     *("r", "log_inflation", "gammas", "gammas_in_r", "some_y", "some_r", "some_gammas"),
@@ -169,11 +170,12 @@ def _negative_binomial(
     tile = tiles[0]
     terms, y, counted, r, reach = tile.terms, tile.y, tile.counted, tile.r, tile.reach
     value, slope, curvature, in_dispersion = terms[0], terms[1], terms[2], terms[3]
-    in_ceiling, in_noise, information, on_dispersion = terms[4], terms[5], terms[6], terms[7]
-    elasticity, level, expected, own_mean = terms[8], tile.level, tile.expected, tile.mean
+    in_ceiling, in_noise, on_ceiling, information = terms[4], terms[5], terms[6], terms[7]
+    on_dispersion, elasticity, level, expected = terms[8], terms[9], tile.level, tile.expected
     log_inflation, log_ceiling, doubt = tile.log_inflation, tile.log_ceiling, tile.doubt
     gammas, gammas_in_r, some_y, some_r = tile.gammas, tile.gammas_in_r, tile.some_y, tile.some_r
-    dispersion, own_effort, some_gammas = tile.dispersion, tile.effort, tile.some_gammas
+    dispersion, some_gammas = tile.dispersion, tile.some_gammas
+    own_mean, own_effort = tile.mean, tile.effort
     # The last tile is worked whole too: a loop of a known length needs no code for a remainder.
     # Positions are unsigned, or Numba checks each for a minus sign and the loops do not vectorise.
     cells = range(np.uint64(_TILE))
@@ -234,7 +236,8 @@ def _negative_binomial(
             curvature[i] /= 2 * reach[i]
             gamma_share = expected[i] / (r[i] + expected[i])  # of the count's variance
             information[i] = r[i] * gamma_share
-            charge = doubt[i] / 2 * information[i] * (1 - elasticity[i]) * (1 - elasticity[i])
+            on_ceiling[i] = information[i] * (1 - elasticity[i]) * (1 - elasticity[i])
+            charge = doubt[i] / 2 * on_ceiling[i]
             in_level = charge * (1 - (1 - noise_slope) * gamma_share)
             in_bend = charge * 2 * KNEE * (elasticity[i] - _TAIL_POWER) / (1 - _TAIL_POWER)
             value[i] -= charge

@@ -23,10 +23,9 @@ def family_sums(
     if model.dispersion:
         sums["dispersion"] = weights @ terms.dispersion_information
     if model.fits_ceiling:
-        on_ceiling = terms.information * np.square(1 - terms.elasticity)
-        sums["ceiling"] = weights @ on_ceiling
-        on_ceiling *= information
-        sums["cross"] = np.sqrt(on_ceiling, out=on_ceiling).T @ (weights[:, None] * regressors)
+        sums["ceiling"] = weights @ terms.ceiling_information
+        both = terms.ceiling_information * information
+        sums["cross"] = np.sqrt(both, out=both).T @ (weights[:, None] * regressors)
     if model.zero_inflation:
         on_presence = weights[:, None] * np.square(terms.presence_score)
         sums["presence"] = weighted_grams(on_presence.T, block.design)

@@ -5,6 +5,7 @@ It is the only work of a round that grows with the square of the rank.
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,25 +32,34 @@ _MAX_GROWTH = 6  # of a column's variances in one round
 _LONGEST_STEP = 2  # NLopt may go about this many Newton steps along a row's direction
 # Without a prior, it bounds the step of a column that the data say next to nothing about.
 _LEAST_INFORMATION = 1e-3
+# Of a ceiling's curvature, by theta. The two are reckoned differently, so a small rest is noise.
+_MOST_EXPLAINED = 0.9
+
+
+class Pace(NamedTuple):
+    """How a round is to go."""
+
+    trust: float = 1.0  # the share of each proposed step that is taken
+    overwrite: bool = False  # whether it may reuse the memory of the rows
+    # A ceiling would sink to hide a start's misfit, and take many rounds to come back.
+    hold_ceilings: bool = False
 
 
 class Curvature:
     """The ELBO at one point, and what the next climb holds fixed.
 
-    ``trust`` shortens the steps of the variances, and ``overwrite`` reuses the memory of ``rows``.
     The columns' new variances wait until they are asked for, as the last round needs none.
     """
 
-    def __init__(
-        self, table: CountTable, parameters: Parameters, rows: Rows, trust: float, overwrite: bool
-    ) -> None:
+    def __init__(self, table: CountTable, parameters: Parameters, rows: Rows, pace: Pace) -> None:
         self._table, self._measured, self._old_rows = table, parameters, rows
-        self._predictor, self._length = Predictor(parameters), DAMPING * trust
+        self._predictor, self._length = Predictor(parameters), DAMPING * pace.trust
+        self._holds_ceilings = pace.hold_ceilings
         doubt = diagonals(parameters.theta_covariance)[:, parameters.d :].sum(axis=1)
         self._doubt, self._aliases = doubt / (doubt.mean() or 1), table.cell_aliases
 
         n, q = rows.mean.shape
-        self.rows = rows if overwrite else self._predictor.empty_rows(n)  # with new precisions
+        self.rows = rows if pace.overwrite else self._predictor.empty_rows(n)  # with new precisions
         self.row_roots = np.empty((n, q, q))  # the inverse roots of those precisions
         self.row_covariances = np.empty((n, q * (q + 1) // 2))  # packed
         # Shortens a row's steps where a Newton step would fly too far.
@@ -124,17 +134,18 @@ class Curvature:
         (parameters, of_theta), k = self._updated, self._measured.theta.shape[1]
         own, cross = family_blocks(self._sums, parameters)
         overlap = cross @ of_theta.mT
-        # The two parts come from different curvatures, so theta may seem to explain more than all.
-        explained = row_dots(overlap, overlap)
+        explained = row_dots(overlap, overlap) / _MOST_EXPLAINED
         excess = np.maximum(explained / np.maximum(diagonals(own), np.finfo(float).tiny), 1)
         overlap /= np.sqrt(excess)[:, :, None]
         rest = own - overlap @ overlap.mT + prior[k:, k:]
-        if parameters.model.fits_ceiling:  # the charge for an uncertain ceiling has a curvature too
-            at = parameters.slots(COLUMN_PARTS[1:])["log_ceiling"].start
-            rest[:, at, at] += KNEE**2 * parameters.ceiling_variance * self._sums["ceiling"]
+        # The charge for an uncertain ceiling has a curvature too.
+        at = parameters.slots(COLUMN_PARTS[1:])["log_ceiling"]
+        charge = parameters.ceiling_variance * self._sums.get("ceiling", 0)
+        rest[:, at, at] += KNEE**2 * charge[:, None, None]
 
         roots = np.zeros((len(own), *prior.shape))
         roots[:, :k, :k], roots[:, k:, k:] = of_theta, inverse_root(ridged(rest))
+        roots[:, k:, k:][:, at] *= not self._holds_ceilings
         roots[:, k:, :k] = -roots[:, k:, k:] @ overlap @ of_theta
         return roots
 

@@ -7,7 +7,7 @@ from .._inputs.count_table import CountTable
 from .._model.linalg import unpack
 from .._model.parameters import Parameters
 from .._model.rows import Rows
-from .curvature import Curvature
+from .curvature import Curvature, Pace
 from .pruning import Appraisal, appraise_factors
 from .rotation import realign
 from .surrogate import Surrogate
@@ -15,16 +15,11 @@ from .whitening import Whitening
 
 
 class FactorRound:
-    """Measures the ELBO at one point, and sets up the problem that NLopt climbs from there.
+    """Measures the ELBO at one point, and sets up the problem that NLopt climbs from there."""
 
-    ``trust`` shortens the steps of the variances, and ``overwrite`` reuses the memory of ``rows``.
-    """
-
-    def __init__(
-        self, table: CountTable, parameters: Parameters, rows: Rows, trust: float, overwrite: bool
-    ) -> None:
-        self._table, self._trust = table, trust
-        self._curvature = Curvature(table, parameters, rows, trust, overwrite)
+    def __init__(self, table: CountTable, parameters: Parameters, rows: Rows, pace: Pace) -> None:
+        self._table, self._trust = table, pace.trust
+        self._curvature = Curvature(table, parameters, rows, pace)
         self.elbo = self._curvature.elbo  # less the table's fixed terms
         self.start = self.elbo  # what the climb must beat
 

@@ -14,6 +14,7 @@ from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.parameters import Parameters
 from .._model.rows import Rows
+from .curvature import Pace
 from .factor_round import FactorRound
 from .pruning import Appraisal, prune
 from .row_posteriors import solve_rows
@@ -112,7 +113,9 @@ class _Ascent:
 
     def _measure(self, parameters: Parameters, rows: Rows) -> float:
         """The wide pass. It returns the ELBO, and prepares the next climb."""
-        self._round = self._new_round(self._table, parameters, rows, self._trust, self._fit.piloted)
+        piloted = self._fit.piloted
+        pace = Pace(self._trust, piloted, hold_ceilings=not (piloted or self._fit.n_evals))
+        self._round = self._new_round(self._table, parameters, rows, pace)
         return self._round.elbo + self._fixed_terms
 
     def _climb(self) -> tuple[Parameters, Rows]:

@@ -23,7 +23,7 @@ from .._model.rows import Rows
 from .._model.sites import Sites
 from .._model.smoother import Smoother
 from .._model.time_prior import covariance_root
-from .curvature import DAMPING
+from .curvature import DAMPING, Pace
 
 _PARTS = (*LINEAR_PARTS, *FAMILY_PARTS, "log_process")
 
@@ -31,9 +31,7 @@ _PARTS = (*LINEAR_PARTS, *FAMILY_PARTS, "log_process")
 class SiteRound:
     """It has the methods of ``FactorRound``."""
 
-    def __init__(
-        self, table: CountTable, parameters: Parameters, rows: Rows, trust: float, overwrite: bool
-    ) -> None:
+    def __init__(self, table: CountTable, parameters: Parameters, rows: Rows, pace: Pace) -> None:
         sites, n = Sites(parameters), table.shape[0]
         self._table = table
         # What stands in for each cell: its precision, its score at a predictor of 0, and the
@@ -44,7 +42,7 @@ class SiteRound:
             old, at, weights = rows.take(block.rows), block.rows, block.weights
             value, belief, terms = row_elbos(block, sites, old)
             bearing = sites.bearing(block, old, belief, terms)
-            new, smoother, *_ = sites.step(old, bearing, np.full(len(value), DAMPING * trust))
+            new, smoother, *_ = sites.step(old, bearing, np.full(len(value), DAMPING * pace.trust))
             belief = sites.believe(block, new, smoother)
             self._precision[at], self._variance[at] = new.precision, belief.variance
             self._shown[at] = new.mean + new.precision * belief.mean

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from skdeconv.plnpca._model.elbo import fixed_terms, row_elbos, row_prior
 from skdeconv.plnpca._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from skdeconv.plnpca._model.priors import log_prior, unmoved_terms
-from skdeconv.plnpca._solver.curvature import Curvature
+from skdeconv.plnpca._solver.curvature import Curvature, Pace
 from skdeconv.plnpca._solver.factor_round import FactorRound
 from skdeconv.plnpca._solver.rotation import realign
 from skdeconv.plnpca._solver.rounds import Fit, StoppingRule, maximize
@@ -28,7 +28,7 @@ def elbo(table, parameters, rows):
 def test_nlopt_gets_the_gradient_of_the_value_that_it_gets(problem, differences, design):
     table, parameters, _ = problem(**DESIGNS[design])
     kind = SiteRound if parameters.model.timeline else FactorRound
-    climb = kind(table, parameters, solve_rows(table, parameters), 1.0, False)
+    climb = kind(table, parameters, solve_rows(table, parameters), Pace())
     x = np.random.default_rng(0).normal(0, 0.1, climb.size)
     assert_allclose(climb.loss(x)[1], differences(lambda x: climb.loss(x)[0], x), atol=1e-5)
 
@@ -72,7 +72,7 @@ def test_a_turn_of_the_frame_keeps_the_predictors_and_raises_the_elbo(problem, m
         pytest.skip("Sites follow the columns, and have no frame to turn.")
     table, parameters, _ = problem(n=40)
     parameters = replace(parameters, attendance=parameters.attendance._replace(effect=np.zeros(2)))
-    curvature = Curvature(table, parameters, solve_rows(table, parameters), 1.0, False)
+    curvature = Curvature(table, parameters, solve_rows(table, parameters), Pace())
     parameters, rows, block = curvature.parameters, curvature.rows, table.block(slice(None))
     means, before = row_prior(parameters).believe(block, rows).mean, elbo(table, parameters, rows)
     spread = np.tensordot(table.weights, row_prior(parameters).believe(block, rows).covariance, 1)

@@ -39,6 +39,9 @@ from .._model.rows import Rows
 # A cell that alone decides its row's position would otherwise have an infinite residual.
 _MAX_LEVERAGE = 0.9
 _FLAT_PRIOR_SHARE = 0.1
+# Where a column's rates are all alike, its ceiling trades against its intercept along a curved
+# ridge, which a Gaussian draw would leave. This much more information keeps the draws on it.
+_RIDGE_LIMIT = 1.2
 _VALUES_AT_ONCE = 2**16  # bounds the working arrays
 
 
@@ -121,6 +124,8 @@ def measure_uncertainty(table: CountTable, parameters: Parameters, rows: Rows) -
         return plain, reduced, coupling, shared
 
     plain, reduced, coupling, shared = table.total(informations)
+    if parameters.model.fits_ceiling:
+        reduced["ceiling"] *= _RIDGE_LIMIT
     own_roots = inverse_roots(reduced).mT
     own = own_roots @ own_roots.mT
     pooled = own @ common_pull(own.sum(axis=0), prior, parameters)

@@ -43,10 +43,7 @@ def appraise_factors(
     loadings = parameters.theta_covariance[:, d:, d:].reshape(p, -1)
     posterior = loadings @ (axes[:, None] * axes).reshape(-1, len(axes))
     gain, charge = n * (signal - np.log1p(signal)), np.log(prior / posterior).sum(axis=0)
-    # The ELBO has no charge for what the prior learns about a factor: its mean, its variance, and
-    # its covariances with the coefficients. This is BIC's.
-    learnt = (2 + d - parameters.model.n_level_terms) * np.log(p)
-    return Appraisal(axes, signal / (1 + signal), (gain - _FAIR_CHARGE * charge - learnt) / 2)
+    return Appraisal(axes, signal / (1 + signal), (gain - _FAIR_CHARGE * charge) / 2)
 
 
 def prune(

@@ -38,12 +38,16 @@ def test_ninety_percent_intervals_cover_cells_and_totals_and_no_more(dispersion)
 
 
 @pytest.mark.parametrize(("mean", "r"), [(0.7, 0.5), (8, 3), (300, 1), (5000, 200)])
-def test_without_structure_the_bounds_are_the_negative_binomials(mean, r):
+@pytest.mark.parametrize("q", [1, "auto"])
+def test_without_structure_the_bounds_are_the_negative_binomials(mean, r, q):
     law = stats.nbinom(r, r / (r + mean))
     X = law.rvs((3000, 4), random_state=0).astype(float)
     X[0, 0] = np.nan
-    bounds = np.array(PLNPCAImputer(1, random_state=0).fit(X).predict_interval(X[:1], 0.8))
+    imputer = PLNPCAImputer(q, random_state=0).fit(X)
+    bounds = np.array(imputer.predict_interval(X[:1], 0.8))
     assert_allclose(bounds[:, 0, 0], law.ppf([0.1, 0.9]), rtol=0.15)
+    bounds = imputer.totals(X[:1], 0.8, n_draws=4000)[0, 1:]
+    assert_allclose(bounds, law.ppf([0.1, 0.9]), rtol=0.15)
 
 
 @pytest.mark.parametrize("times", [None, range(12)])

@@ -53,7 +53,7 @@ class Pooling(NamedTuple):
 CEILING_SD = 1.5  # of a log ceiling, between columns and of their average
 TYPICAL_LOG_CEILING = 1.0  # above the column's largest rate
 _POOLING = {
-    "log_dispersion": Pooling(sd=0.7, average=0.0, average_sd=2.5),
+    "log_dispersion": Pooling(sd=0.4, average=0.0, average_sd=2.5),
     "log_ceiling": Pooling(sd=CEILING_SD, average=TYPICAL_LOG_CEILING, average_sd=CEILING_SD),
     "presence_coef": Pooling(sd=1.5, average=0.0, average_sd=_AVERAGE_SD),
 }

@@ -23,7 +23,7 @@ from .._solver.row_posteriors import solve_block
 # soft ceilings far up.
 _HARD_CEILING = 4
 _OVERSHOOT = 10  # the same multiple, from which a model without a ceiling warns
-_SMOOTHING_COUNT = 0.06  # added to each count and its fit, so that a row of zeros keeps some hope
+_SMOOTHING_COUNT = 1.0  # added to the counts and to their fits, so that a row of zeros keeps some hope
 
 
 @dataclass(frozen=True)
@@ -173,24 +173,26 @@ class Forecaster:
 
 
 def _own_levels(forecast: Forecast) -> Array | float:
-    """The factor, (b, 1), that brings each row's fitted counts to the sum of its real ones.
+    """The factor that brings each row's fitted counts to the sum of its real ones.
 
     The prior draws a thinly counted row towards the rows that were thin in training, which it need
     not resemble. So a row is trusted over the prior as far as attendance matters, or as far as it
-    has under half the usual cells and rows differ in level. With times, a site always is.
+    has under half the usual cells and rows differ in level. With times, a site always is, and
+    each cell goes by the counts near it.
     """
     block, parameters, term = forecast.block, forecast.parameters, forecast.parameters.attendance
     level_variance = np.square(parameters.loadings.mean(axis=0)).sum()
     thinness = 1 - np.minimum(2 * block.attendance[:, None] / term.centre, 1) ** 2
-    doubt = 0 if parameters.model.timeline else term.doubt
+    timeline = parameters.model.timeline
+    doubt = 0 if timeline else term.doubt
     power = parameters.model.bayesian * (1 - doubt * (1 - thinness * np.tanh(level_variance)))
     if not power.any():
         return 1.0
     counted = replace(forecast, chosen=power * block.effort > 0)
-    fitted = np.bincount(counted.rows, counted.expected, len(block.counts))
-    added = _SMOOTHING_COUNT * np.maximum(counted.chosen.sum(axis=1), 1)
-    ratios = (block.counts.sum(axis=1) + added) / (fitted + added)
-    return ratios[:, None] ** power
+    fitted = np.zeros_like(block.counts)
+    fitted[counted.chosen] = counted.expected
+    near = timeline.nearness if timeline else np.ones((fitted.shape[1], 1))
+    return ((block.counts @ near + _SMOOTHING_COUNT) / (fitted @ near + _SMOOTHING_COUNT)) ** power
 
 
 def _warn_of_overshoot(forecast: Forecast) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from ..._core.types import Array
 
 _REACHES_IN_YEAR = 4  # a seasonal pattern forgets over a quarter of the seasons
+_NEIGHBOURHOODS = 6  # in the span of a survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,11 @@ class Timeline:
     def lags(self) -> Array:
         """(p, p): the time between two columns."""
         return np.abs(self.column_times[:, None] - self.column_times)
+
+    @cached_property
+    def nearness(self) -> Array:
+        """(p, p): how much a count weighs in its site's level at another time."""
+        return np.exp(-_NEIGHBOURHOODS * self.lags / self.span)
 
     @cached_property
     def membership(self) -> Array:

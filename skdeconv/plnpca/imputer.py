@@ -38,7 +38,7 @@ from ._inference.effects import Effects, effects, standard_errors
 from ._inference.fills import Forecaster
 from ._inference.intervals import cell_intervals
 from ._inference.ordination import Ordination
-from ._inference.population import Population, population
+from ._inference.population import Population, Weighting, population
 from ._inference.residuals import leave_one_out
 from ._inference.site_errors import site_uncertainty
 from ._inference.uncertainty import measure_uncertainty
@@ -406,10 +406,10 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             Higher is better. A factor that was switched off costs a little, so that a search
             over ``q`` prefers the smallest rank that does as well.
         """
-        found = self._criteria(X, sample_weight)
+        found, parameters = self._criteria(X, sample_weight), self._forecaster.parameters
         # With times no factor is switched off, so each one after the level must pay its way.
-        n_idle = self.q_ - (self._forecaster.parameters.q if self.times_ is None else 1)
-        return found.elbo / found.n_rows - n_idle * idle_factor_price(self._n_rows)
+        n_idle = self.q_ - (parameters.q if self.times_ is None else 1)
+        return found.elbo / found.n_rows - n_idle * idle_factor_price(parameters.n_rows)
 
     def bic(self, X: Table, sample_weight: ArrayLike | None = None) -> float:
         """Return the Bayesian information criterion: the ELBO less ½ log(n) for each parameter.
@@ -642,7 +642,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         )
         measure = site_uncertainty if parameters.model.timeline else measure_uncertainty
         self._uncertainty = uncertainty = measure(some, parameters, fit.rows.take(sampled))
-        self._n_rows = table.weights.sum()
+        self._weighting = Weighting.of(table.weights)
 
         self.q_ = parameters.q if self.q == "auto" else int(self.q)
         self.elbo_path_ = np.array(fit.elbo_path)
@@ -696,7 +696,7 @@ class PLNPCAImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         codes = np.zeros(table.shape[0], int) if strata is None else np.asarray(strata)[lines.kept]
         weights = lines.cell_weights(weights, table.shape[1])
         assert self.times_ is not None
-        return population(table, self._forecaster, self.times_, weights, codes)
+        return population(table, self._forecaster, self._weighting, self.times_, weights, codes)
 
     @single_threaded_blas()
     def _residuals(self, X: Table) -> tuple[Array, Array]:

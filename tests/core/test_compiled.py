@@ -68,3 +68,14 @@ def test_without_the_compiler_the_elementary_functions_are_still_right(toy):
     program = "from toy._core.elementary import exp, log1p; print(exp(30.0), log1p(1e9))"
     found = map(float, run(toy, program, NUMBA_DISABLE_JIT="1"))
     assert list(found) == pytest.approx([math.exp(30), math.log1p(1e9)], rel=1e-13)
+
+
+def test_without_the_compiler_a_fit_gives_the_same_totals(toy):
+    program = """
+from skdeconv import PLNPCAImputer, datasets
+X = datasets.make_survey(6, 4, random_state=0).data
+print(*PLNPCAImputer(times=range(4), max_iter=2, tol=1e9).fit(X).totals(X, n_draws=2)[:, 0])
+"""
+    compiled = run(toy, program, NUMBA_CACHE_DIR=os.environ.get("NUMBA_CACHE_DIR", ""))
+    plain = run(toy, program, NUMBA_DISABLE_JIT="1")
+    assert list(map(float, plain)) == pytest.approx(list(map(float, compiled)), rel=1e-6)

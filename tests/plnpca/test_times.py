@@ -32,6 +32,28 @@ def test_a_year_never_surveyed_follows_its_neighbours_and_is_less_sure():
     assert np.argmax(upper / lower) == 3
 
 
+@pytest.mark.parametrize(("of_large", "least", "most"), [(0.05, 0.1, 0.45), (0.25, 0.7, 1.15)])
+def test_large_colonies_get_narrower_bounds_only_if_they_are_steadier(of_large, least, most):
+    rng = np.random.default_rng(0)
+    is_large = np.arange(120)[:, None] < 60
+    paths = np.cumsum(rng.normal(0, np.where(is_large, of_large, 0.25), (120, 12)), axis=1)
+    counts = rng.poisson(np.where(is_large, 20_000, 300) * np.exp(paths))
+    gaps = rng.random(counts.shape) < 0.3
+    X = np.where(gaps, np.nan, counts)
+    lower, upper = PLNPCAImputer(times=YEARS, random_state=0).fit(X).predict_interval(X, 0.9)
+    groups, widths = (gaps & is_large, gaps & ~is_large), np.log(upper / lower)
+    for group in groups:
+        assert 0.83 < ((lower <= counts) & (counts <= upper))[group].mean() < 0.98
+    assert least < widths[groups[0]].mean() / widths[groups[1]].mean() < most
+
+
+def test_a_fill_follows_the_near_counts_of_a_site_that_breaks_from_steady_ones():
+    rng = np.random.default_rng(0)
+    X = rng.poisson(rng.lognormal(2, 1, (150, 1)) * rng.gamma(5, 0.2, (150, 12))).astype(float)
+    X[0] = [40, 40, 40, 40, 40, 40, 80, 80, 80, 80, 80, np.nan]
+    assert 70 < PLNPCAImputer(times=YEARS).fit_transform(X)[0, -1] < 90  # its mean is 58
+
+
 def slope(totals):
     return np.polyfit(np.arange(len(totals)), np.log(totals), 1)[0]
 

@@ -176,3 +176,17 @@ def test_an_imputer_without_times_and_bad_weights_are_named(X):
         totals_of(X, times=None)
     with pytest.raises(ValueError, match=r"^weights is -1.0 in row 'site 01'"):
         totals_of(X, weights=np.arange(30) - 1)
+
+
+def test_a_site_is_one_site_whatever_its_weight_in_the_fit():
+    trends, years = [], np.arange(15)
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        survey = make_survey(80, 15, slope=-0.04, drift=0, missing=0, random_state=seed)
+        since, weights = years - rng.integers(-4, 15, (80, 1)), rng.integers(1, 10, 80)
+        X = np.where((since >= 0) & (since < 5), survey.complete, np.nan)
+        imputer = PLNPCAImputer(times=years).fit(X, sample_weight=weights)
+        trends.append(TimeTotals.from_estimator(imputer, X, weights=weights).trend())
+    trends = pd.DataFrame(trends)
+    assert ((trends.lower < -0.04) & (trends.upper > -0.04)).mean() >= 0.88
+    assert trends.se.mean() < 1.3 * trends.slope.std()

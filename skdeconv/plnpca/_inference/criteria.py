@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.elbo import row_elbos, row_prior
@@ -26,7 +27,7 @@ def criteria(table: CountTable, parameters: Parameters, rows: Rows, q: int) -> C
     """``q`` is the rank to charge for, with any factors that were switched off."""
     predictor = row_prior(parameters)
 
-    def sums(block: Block) -> tuple[float, float]:
+    def sums(block: Block) -> tuple[Array, Array]:
         value, belief, _ = row_elbos(block, predictor, rows.take(block.rows))
         entropy = np.linalg.slogdet(belief.covariance)[1] / 2 + q * _UNIT_ENTROPY
         return block.weights @ value, block.weights @ entropy

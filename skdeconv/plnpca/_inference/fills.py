@@ -23,7 +23,7 @@ from .._solver.row_posteriors import solve_block
 # soft ceilings far up.
 _HARD_CEILING = 4
 _OVERSHOOT = 10  # the same multiple, from which a model without a ceiling warns
-_SMOOTHING_COUNT = 1.0  # added to the counts and to their fits, so that a row of zeros keeps some hope
+_SMOOTHING_COUNT = 0.06  # added for each count and its fit, so that a row of zeros keeps some hope
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,8 @@ def _own_levels(forecast: Forecast) -> Array | float:
     fitted = np.zeros_like(block.counts)
     fitted[counted.chosen] = counted.expected
     near = timeline.nearness if timeline else np.ones((fitted.shape[1], 1))
-    return ((block.counts @ near + _SMOOTHING_COUNT) / (fitted @ near + _SMOOTHING_COUNT)) ** power
+    added = _SMOOTHING_COUNT * np.maximum(counted.chosen.sum(axis=1, keepdims=True), 1)
+    return ((block.counts @ near + added) / (fitted @ near + added)) ** power
 
 
 def _warn_of_overshoot(forecast: Forecast) -> None:

@@ -46,7 +46,9 @@ class Ordination:
             (components @ live).T,
             # That of a log-normal with the negative binomial's mean and variance.
             np.log1p(1 / mean_count + np.exp(-parameters.log_dispersions)),
-            predictor.covariance - live @ live.T if isinstance(predictor, Sites) else None,
+            predictor.lasting_covariance + predictor.path_covariance - live @ live.T
+            if isinstance(predictor, Sites)
+            else None,
         )
 
     @property

@@ -21,9 +21,8 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.families import local_law
 from .._model.linalg import over_columns
-from .._model.parameters import Parameters
 from .._model.sites import SiteBelief
-from .._model.time_prior import covariance_root
+from .._model.time_prior import TimePrior, covariance_root
 from .fills import Forecaster
 
 _VALUES_AT_ONCE = 2**18  # sites times columns times totals
@@ -42,8 +41,24 @@ class Population(NamedTuple):
     individuals: Array  # (m, T): the sum of the raw counts, at sites with a weight
 
 
+class Weighting(NamedTuple):
+    """What ``sample_weight`` did to the fit. A site is one site, however many it stands for."""
+
+    mean: float
+    design_effect: float  # Kish's: how many times uneven weights raise an estimate's variance
+
+    @classmethod
+    def of(cls, weights: Array) -> "Weighting":
+        return cls(weights.mean(), np.mean(weights**2) / weights.mean() ** 2)
+
+
 def population(
-    table: CountTable, forecaster: Forecaster, times: Array, weights: Array, strata: Array
+    table: CountTable,
+    forecaster: Forecaster,
+    weighting: Weighting,
+    times: Array,
+    weights: Array,
+    strata: Array,
 ) -> Population:
     """``weights`` are (n, p), ``strata`` are (n,) codes, and ``times`` are those of the columns."""
     parameters, times, (_, p) = forecaster.parameters, np.unique(times), table.shape
@@ -67,8 +82,9 @@ def population(
 
     tallies, information, sensitivity = table.total(sums)
     n_sites, estimate, counted, individuals = tallies.reshape(-1, *shape)
-    of_others = _told_by_other_sites(parameters, information)
+    of_others = _told_by_other_sites(prior, prior.information / weighting.mean - information)
     elsewhere, information = prior.precision + of_others, information + of_others
+    elsewhere += (weighting.design_effect - 1) * information
     root = covariance_root(information + prior.precision)
     gain = root @ (root.T @ sensitivity)  # of the totals, for each coefficient's score
 
@@ -145,8 +161,9 @@ class _Linearised:
         of_path = of_level + self._spread(self._slope)
         averages = path.mean(axis=0)
         passing = path - averages - averages[:, None] + averages.mean()
-        lasting = self._sites.covariance - path + averages.mean()
-        parts = (of_counts, of_counts), (of_path, passing @ of_path), (of_level, lasting @ of_level)
+        scales, lasting = smoother.scales[:, :, None], self._sites.lasting_covariance @ of_level
+        lasting += scales * averages.mean() * of_level.sum(axis=1, keepdims=True)
+        parts = (of_counts, of_counts), (of_path, scales * (passing @ of_path)), (of_level, lasting)
         return np.sum([np.tensordot(*pair, ([0, 1], [0, 1])) for pair in parts], axis=0)
 
     def influence(self, root: Array, sensitivity: Array) -> Array:
@@ -178,10 +195,9 @@ def _usual_visits(block: Block) -> Block:
     )
 
 
-def _told_by_other_sites(parameters: Parameters, information: Array) -> Array:
+def _told_by_other_sites(prior: TimePrior, difference: Array) -> Array:
     """The information that the fit had beyond that of the sites being summed, if any."""
-    prior = parameters.times
-    excess, axes = np.linalg.eigh(prior.root.T @ (prior.information - information) @ prior.root)
+    excess, axes = np.linalg.eigh(prior.root.T @ difference @ prior.root)
     axes = (prior.information + prior.precision) @ prior.root @ axes
     return axes * np.maximum(excess, 0) @ axes.T
 

@@ -52,7 +52,7 @@ ROW_TERMS, GRADIENT_TERMS, ALL_TERMS = 3, 6, 10
 
 _TILE = 192  # cells, whose working arrays take 41 kB
 _WORK_ARRAYS = (
-    *("y", "mean", "effort", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected"),
+    *("y", "centre", "effort", "log_ceiling", "doubt", "dispersion", "reach", "level", "expected"),
     *("r", "log_inflation", "gammas", "gammas_in_r", "some_y", "some_r", "some_gammas"),
 )
 # In one record the arrays are known not to overlap, which the compiler needs to vectorise.
@@ -87,10 +87,9 @@ def cell_terms(
         ceilings = parameters.log_ceilings
         if block.headroom.any():
             ceilings = (ceilings + block.headroom[:, None]).ravel()
-        columns = map(
-            _wrapped, [ceilings, parameters.ceiling_variance, parameters.unit_dispersions]
-        )
-        _negative_binomial(*cells, *columns, parameters.noise_slope, np.zeros(1, _WORK), flat)
+        of_ceilings = _wrapped(ceilings), _wrapped(parameters.ceiling_variance)
+        noise = _wrapped(parameters.unit_dispersions), parameters.noise_slope
+        _negative_binomial(*cells, *of_ceilings, *noise, np.zeros(1, _WORK), flat)
     if model.zero_inflation:
         logit, present = presence_logit(block, parameters), np.empty(mean.size)
         _inflate_zeros(cells[0], logit.ravel(), flat[0], present)
@@ -175,7 +174,7 @@ def _negative_binomial(
     log_inflation, log_ceiling, doubt = tile.log_inflation, tile.log_ceiling, tile.doubt
     gammas, gammas_in_r, some_y, some_r = tile.gammas, tile.gammas_in_r, tile.some_y, tile.some_r
     dispersion, some_gammas = tile.dispersion, tile.some_gammas
-    own_mean, own_effort = tile.mean, tile.effort
+    centre, own_effort = tile.centre, tile.effort
     # The last tile is worked whole too: a loop of a known length needs no code for a remainder.
     # Positions are unsigned, or Numba checks each for a minus sign and the loops do not vectorise.
     cells = range(np.uint64(_TILE))
@@ -186,7 +185,7 @@ def _negative_binomial(
         ceiling, n_counted = start % np.uint64(len(log_ceilings) - _TILE), np.uint64(0)
         for i in used:
             y[i], own_effort[i] = counts[start + i], effort[start + i]
-            own_mean[i], reach[i] = mean[start + i], variance[start + i]
+            centre[i], reach[i] = mean[start + i], variance[start + i]
         for i in cells:
             log_ceiling[i], doubt[i] = log_ceilings[ceiling + i], ceiling_variances[column + i]
             dispersion[i] = dispersions[column + i]
@@ -199,7 +198,7 @@ def _negative_binomial(
 
         for side, weight in THREE_NODES:
             for i in cells:
-                level[i] = own_mean[i] + side * reach[i]
+                level[i] = centre[i] + side * reach[i]
                 elasticity[i] = _nearness(level[i], log_ceiling[i])
             for i in cells:
                 level[i], elasticity[i] = _bend(level[i], log_ceiling[i], elasticity[i])

@@ -115,9 +115,9 @@ class Parameters:
     cell_presence_coef: Array  # (e,)
     mark_coef: Array  # (2,): of how often and how late a site was counted, on its level
     noise_logit: Array  # (1,): of the slope of log dispersion in the log rate
-    log_process: (
-        Array  # of the paths' standard deviation and range and, with seasons, of the likings'
-    )
+    # Of the paths' standard deviation, their range, their steadying with a site's size and, with
+    # seasons, the likings' standard deviation.
+    log_process: Array
 
     theta_covariance: Array  # (p, k, k), zero without a prior, and with times
     ceiling_variance: Array  # (p,): of each log ceiling, zero without one

@@ -117,7 +117,7 @@ class Predictor:
         gradient += self.prior_factors(block) - rows.mean - pulls
         return Bearing(gradient, hessians + np.eye(self.parameters.q))
 
-    def step(self, rows: Rows, bearing: Bearing, length: Array) -> Step:
+    def step(self, block: Block, rows: Rows, bearing: Bearing, length: Array) -> Step:
         """Go a share ``length`` of a natural-gradient step."""
         precision, root = step_precision(rows.precision, bearing.precision, length)
         move = apply(root.mT, apply(root, bearing.gradient))

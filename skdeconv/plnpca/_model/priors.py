@@ -37,6 +37,7 @@ _NOISE_LOGIT_SD = 1.5  # nearly flat for a slope between 0 and 1
 # A path is about a third either way, and forgets over a fifth of the survey. Both may be far off.
 _LOG_PATH_SD, _LOG_PROCESS_SD = -1.0, 1.5
 _RANGES_IN_SPAN, _SHORTEST_RANGE = 5, 2
+_LOG_STEADYING = -2.0  # the largest sites' paths then vary an eighth less than the typical site's
 # The sites' levels scatter as if two imaginary sites lay this far from the rest, so that a survey
 # of a few sites cannot conclude that all are of one size.
 TYPICAL_LEVEL_SD = 1.5
@@ -156,7 +157,9 @@ def pooled_field(parameters: Parameters, field: str) -> Array:
 
 def typical_log_process(timeline: Timeline) -> Array:
     reach = max(timeline.span / _RANGES_IN_SPAN, _SHORTEST_RANGE)
-    return np.array([_LOG_PATH_SD, np.log(reach)] + [_LOG_PATH_SD] * timeline.has_seasons)
+    return np.array(
+        [_LOG_PATH_SD, np.log(reach), _LOG_STEADYING] + [_LOG_PATH_SD] * timeline.has_seasons
+    )
 
 
 def _shared_priors(parameters: Parameters) -> dict[str, tuple[Array | float, float]]:

@@ -37,13 +37,18 @@ class Path:
 
 
 class Smoother:
-    """Σ and W for b sites, given the (p, r) ``factors`` F and the cells' (b, p) precisions."""
+    """Σ and W for b sites, given the (p, r) ``factors`` F and the cells' (b, p) precisions.
 
-    def __init__(self, path: Path, factors: Array, precision: Array) -> None:
-        self.precision, self._path, self._timeline = precision, path, path.timeline
+    ``scales``, (b, 1), multiply the variances of the sites' paths.
+    """
+
+    def __init__(self, path: Path, factors: Array, precision: Array, scales: Array) -> None:
+        self.precision, self.scales, self._timeline = precision, scales, path.timeline
         bands = np.empty((3, len(precision), len(path.diagonal)))
         self._innovation, self._carry, self._path_variance = bands
-        _factorise(self._timeline.steps, precision, path.diagonal, path.coupling, *bands)
+        _factorise(self._timeline.steps, scales * precision, path.diagonal, path.coupling, *bands)
+        self._path_log_det = -np.log(self._innovation).sum(axis=1) - path.log_det
+        bands[::2] *= scales
         # How far a factor moves each cell, once the path has given way to it.
         net = factors - self._solve_path(precision[:, :, None] * factors)
         on_factors = factors.T @ (precision[:, :, None] * net) + np.eye(factors.shape[1])
@@ -58,8 +63,12 @@ class Smoother:
     @cached_property
     def log_det(self) -> Array:
         """(b,): ``log det(I + K Λ)``."""
-        of_factors = 2 * np.log(diagonals(self._factor_root)).sum(axis=1)
-        return -np.log(self._innovation).sum(axis=1) - self._path.log_det - of_factors
+        return self._path_log_det - 2 * np.log(diagonals(self._factor_root)).sum(axis=1)
+
+    @cached_property
+    def weighed_factors(self) -> Array:
+        """(b, p, r): ``W F``."""
+        return self._times_precision(self._spread @ self._factor_root)
 
     def solve(self, values: Array) -> Array:
         """``Σ v``, for values of shape (b, p) or (b, p, m)."""

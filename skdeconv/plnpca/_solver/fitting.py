@@ -18,9 +18,9 @@ _TOL, _TOL_FOR_EFFECTS = 1e-3, 1e-4
 # The next is tried if the data use every factor of one. Each costs about 2.5 times the last.
 _START_RANKS = 15, 25, 40, 60
 _START_RANKS_WITH_TIMES = (1,)  # further factors carry a site's trend on into its gaps
-_ROW_STEPS_AT_START = 1
+_ROW_STEPS_AT_START = 2
 # A factor that is worth under this share of the tolerance promises no better ones after it.
-_MATERIAL_WORTH = 0.1
+_MATERIAL_WORTH = 0.3
 _PILOT_ROWS = 4000  # they fix the columns nearly as well as any number
 
 
@@ -101,8 +101,9 @@ def _first_fit(
     parameters = initial_parameters(table, model, int(q))
     if narrower:
         parameters = add_factors(narrower, parameters)
-    place_rows = guess_rows if model.prunes else solve_rows  # checked steps cost one more pass
-    return Fit(parameters, place_rows(table, parameters, _ROW_STEPS_AT_START))
+    if model.prunes:  # its prior keeps the rows safe without checks, which cost one more pass
+        return Fit(parameters, guess_rows(table, parameters))
+    return Fit(parameters, solve_rows(table, parameters, _ROW_STEPS_AT_START))
 
 
 def _extend(pilot: Fit, table: CountTable) -> Fit:

@@ -18,7 +18,7 @@ _DEAD_SHARE = 0.05  # below it, a factor hardly ever revives
 _LEAST_SHARE = 0.2  # a weaker one only stands in for some columns' own noise
 # The ELBO overcharges a factor, as it takes rows and columns as independent. Held-out counts gain
 # from one that earns about this share of the charge.
-_FAIR_CHARGE = 0.5
+_FAIR_CHARGE = 0.35
 
 
 class Appraisal(NamedTuple):

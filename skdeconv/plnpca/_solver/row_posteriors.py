@@ -38,17 +38,15 @@ def solve_rows(
     return rows
 
 
-def guess_rows(table: CountTable, parameters: Parameters, n_steps: int = 1) -> Rows:
-    """Take full steps from the first guess, unchecked. It needs the columns' prior to be safe."""
+def guess_rows(table: CountTable, parameters: Parameters) -> Rows:
+    """Take a full step from the first guess, unchecked. It needs the columns' prior to be safe."""
     predictor = row_prior(parameters)
     rows = predictor.empty_rows(table.shape[0])
 
     def guess(block: Block) -> None:
         some, root = _first_guess(block, predictor)
-        for _ in range(n_steps):
-            bearing = _assess(block, predictor, some, root)[1]
-            some, root, *_ = predictor.step(some, bearing, np.ones(len(some.mean)))
-        rows.put(block.rows, some)
+        bearing = _assess(block, predictor, some, root)[1]
+        rows.put(block.rows, predictor.step(block, some, bearing, np.ones(len(some.mean))).rows)
 
     table.each(guess)
     return rows
@@ -64,13 +62,13 @@ def solve_block(
     length, active = np.ones(len(value)), np.arange(len(value))
     settled = np.zeros(len(value), bool)
 
-    def advance(some: Array) -> Step:
-        here = Bearing(*(part[some] for part in bearing))
-        return predictor.step(rows.take(some), here, length[some])
+    def advance(some: Array) -> tuple[Block, Step]:
+        part = block if len(some) == len(length) else block.take(some)
+        here = Bearing(*(field[some] for field in bearing))
+        return part, predictor.step(part, rows.take(some), here, length[some])
 
     for _ in range(max_steps):
-        step = advance(active)
-        part = block if len(active) == len(length) else block.take(active)
+        part, step = advance(active)
         reached, there = _assess(part, predictor, step.rows, step.root)
 
         gain = reached - value[active]
@@ -89,7 +87,7 @@ def solve_block(
         if not active.size:
             break
     # One more step needs no look at the cells. It is short by now, and so needs no check.
-    rows.put(settled, advance(settled).rows)
+    rows.put(settled, advance(np.flatnonzero(settled))[1].rows)
     return rows
 
 

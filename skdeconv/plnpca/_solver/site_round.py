@@ -42,12 +42,14 @@ class SiteRound:
             old, at, weights = rows.take(block.rows), block.rows, block.weights
             value, belief, terms = row_elbos(block, sites, old)
             bearing = sites.bearing(block, old, belief, terms)
-            new, smoother, *_ = sites.step(old, bearing, np.full(len(value), DAMPING * pace.trust))
+            new, smoother, *_ = sites.step(
+                block, old, bearing, np.full(len(value), DAMPING * pace.trust)
+            )
             belief = sites.believe(block, new, smoother)
             self._precision[at], self._variance[at] = new.precision, belief.variance
             self._shown[at] = new.mean + new.precision * belief.mean
             # The average information of the process, as in restricted likelihood.
-            moves = np.stack([new.mean @ slope for slope in sites.slopes], axis=2)
+            moves = sites.process_slopes(block, new.mean, smoother)
             weighed = weights[:, None, None] * smoother.weigh(moves)
             return (
                 weights @ value,
@@ -85,24 +87,27 @@ class SiteRound:
         sites = self._sites(x)
         parameters, d = sites.parameters, sites.parameters.d
 
-        def evaluate(block: Block) -> tuple[float, Parts, Array]:
-            weights, (smoother, alpha, mean) = block.weights, self._follow(sites, block)
-            terms = cell_terms(block, mean, self._variance[block.rows], parameters, GRADIENT_TERMS)
-            cost = row_dots(alpha, alpha @ sites.covariance) + smoother.log_det
+        def evaluate(block: Block) -> tuple[float, Parts]:
+            weights, (smoother, alpha, prior_mean) = block.weights, self._follow(sites, block)
+            departures, variance = sites.departures(alpha, smoother), self._variance[block.rows]
+            terms = cell_terms(block, prior_mean + departures, variance, parameters, GRADIENT_TERMS)
+            cost = row_dots(alpha, departures) + smoother.log_det
             lag = smoother.unexplained(terms.slope - alpha)  # zero for a site at its optimum
-            ahead = alpha + lag
-            in_mean = weights[:, None] * ahead
+            in_mean = weights[:, None] * (alpha + lag)
             gradient = family_gradient(block, terms, parameters)
             gradient["theta"] = in_mean.T @ np.hstack([block.design, sites.prior_factors(block)])
             gradient["cell_coef"] = over_columns(in_mean, block.cell_design).sum(axis=0)
             gradient["mark_coef"] = in_mean @ parameters.loadings[:, 0] @ sites.marks(block)
-            squares = in_mean.T @ ahead - (weights * lag.T) @ lag
-            in_covariance = (squares - smoother.total_weight(weights)) / 2
-            return weights @ (terms.value.sum(axis=1) - cost / 2), gradient, in_covariance
+            # A change dK gains (α / 2 + lag)ᵀ dK α, and loses through the log determinant.
+            pull, loadings = weights[:, None] * (alpha / 2 + lag), parameters.loadings
+            in_loadings, in_process = sites.log_det_gradient(block, smoother)
+            gained = pull.T @ (alpha @ loadings) + alpha.T @ (pull @ loadings)
+            gradient["theta"][:, d:] += gained - in_loadings
+            gained = np.tensordot(pull, sites.process_slopes(block, alpha, smoother))
+            gradient["log_process"] = gained - in_process
+            return weights @ (terms.value.sum(axis=1) - cost / 2), gradient
 
-        value, gradient, in_covariance = self._table.total(evaluate)
-        gradient["theta"][:, d:] += 2 * in_covariance @ parameters.loadings
-        gradient["log_process"] = np.tensordot(sites.slopes, in_covariance)
+        value, gradient = self._table.total(evaluate)
         prior, of_prior = log_prior(parameters)
         total = {name: part + gradient[name] for name, part in of_prior.items()}
         total["log_process"] *= 1 - (parameters.log_process - self._origin.log_process) ** 2
@@ -126,7 +131,8 @@ class SiteRound:
         return Sites(replace(self._origin, **moved))
 
     def _follow(self, sites: Sites, block: Block) -> tuple[Smoother, Array, Array]:
-        """The sites' best answer to the stand-ins: their smoother, their α and their predictors."""
-        smoother, prior_mean = sites.smoother(self._precision[block.rows]), sites.prior_mean(block)
+        """The sites' best answer to the stand-ins: their smoother and α, with the prior's mean."""
+        smoother = sites.smoother(block, self._precision[block.rows])
+        prior_mean = sites.prior_mean(block)
         alpha = smoother.unexplained(self._shown[block.rows] - smoother.precision * prior_mean)
-        return smoother, alpha, prior_mean + alpha @ sites.covariance
+        return smoother, alpha, prior_mean

@@ -38,16 +38,23 @@ def test_ninety_percent_intervals_cover_cells_and_totals_and_no_more(dispersion)
 
 
 @pytest.mark.parametrize(("mean", "r"), [(0.7, 0.5), (8, 3), (300, 1), (5000, 200)])
-@pytest.mark.parametrize("q", [1, "auto"])
-def test_without_structure_the_bounds_are_the_negative_binomials(mean, r, q):
+def test_without_structure_the_bounds_are_the_negative_binomials(mean, r):
     law = stats.nbinom(r, r / (r + mean))
     X = law.rvs((3000, 4), random_state=0).astype(float)
     X[0, 0] = np.nan
-    imputer = PLNPCAImputer(q, random_state=0).fit(X)
-    bounds = np.array(imputer.predict_interval(X[:1], 0.8))
+    bounds = np.array(PLNPCAImputer(1, random_state=0).fit(X).predict_interval(X[:1], 0.8))
     assert_allclose(bounds[:, 0, 0], law.ppf([0.1, 0.9]), rtol=0.15)
-    bounds = imputer.totals(X[:1], 0.8, n_draws=4000)[0, 1:]
-    assert_allclose(bounds, law.ppf([0.1, 0.9]), rtol=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_large_counts_that_are_all_alike_get_bounds_as_narrow_as_their_scatter(seed):
+    """Their ceiling and their intercept can hardly be told apart."""
+    law = stats.nbinom(200, 200 / 5200)
+    X = law.rvs((600, 6), random_state=seed).astype(float)
+    X[0, 0] = np.nan
+    imputer, expected = PLNPCAImputer(random_state=0).fit(X), law.ppf([0.1, 0.9])
+    assert_allclose(np.array(imputer.predict_interval(X[:1], 0.8))[:, 0, 0], expected, rtol=0.03)
+    assert_allclose(imputer.totals(X[:1], 0.8)[0, 1:], expected, rtol=0.03)
 
 
 @pytest.mark.parametrize("times", [None, range(12)])

@@ -23,9 +23,10 @@ def test_it_agrees_with_full_matrices_at_any_spacing_and_order(n_times, n_season
     times = rng.permutation(np.repeat(rng.uniform(0.1, 5, n_times).cumsum(), n_seasons))
     timeline, factors = Timeline.of(times, None, np.ones(p)), rng.normal(size=(p, 2))
     precision = rng.exponential(3, (3, p)) * (rng.random((3, p)) < 0.7)
-    smoother = Smoother(Path(timeline, 0.6, reach), factors, precision)
+    scales = rng.uniform(0.5, 2, (3, 1))
+    smoother = Smoother(Path(timeline, 0.6, reach), factors, precision, scales)
 
-    prior = factors @ factors.T + 0.36 * np.exp(-timeline.lags / reach)
+    prior = factors @ factors.T + 0.36 * scales[:, None] * np.exp(-timeline.lags / reach)
     spread = np.eye(p) + prior * precision[:, None]
     posterior, weight = (
         np.linalg.solve(spread, prior),
@@ -34,6 +35,7 @@ def test_it_agrees_with_full_matrices_at_any_spacing_and_order(n_times, n_season
     values, weights = rng.normal(size=(3, p, 2)), rng.normal(size=3)
     assert_allclose(smoother.solve(values), posterior @ values, atol=1e-9)
     assert_allclose(smoother.weigh(values), weight @ values, atol=1e-9)
+    assert_allclose(smoother.weighed_factors, weight @ factors, atol=1e-9)
     assert_allclose(smoother.variance, posterior.diagonal(0, 1, 2))
     assert_allclose(smoother.log_det, np.linalg.slogdet(spread)[1], atol=1e-8)
     assert_allclose(smoother.total_weight(weights), np.tensordot(weights, weight, 1), atol=1e-9)

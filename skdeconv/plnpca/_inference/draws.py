@@ -57,7 +57,7 @@ class GapSampler:
             gaps = self.forecaster.of_gaps(block)
             cumulants = np.zeros((3, p, self.n_draws))
             law = gap_law(gaps, self.uncertainty)
-            for draws, expected, dispersion in self._expected_counts(law, block):
+            for draws, expected, dispersion in self._expected_counts(law, block, mirrored=True):
                 _add_cumulants(expected, dispersion, gaps.columns, draws.start, cumulants)
             return block.counts.sum(axis=0), np.bincount(gaps.columns, gaps.expected, p), cumulants
 
@@ -71,20 +71,28 @@ class GapSampler:
         """SFC64 is the fastest of NumPy's generators."""
         return np.random.Generator(np.random.SFC64([self.seed, _STREAMS[purpose], first_row]))
 
-    def _expected_counts(self, law: GapLaw, block: Block) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield some draws at a time: their numbers, and the gaps' means and dispersions."""
+    def _expected_counts(
+        self, law: GapLaw, block: Block, mirrored: bool = False
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield some draws at a time: their numbers, and the gaps' means and dispersions.
+
+        If ``mirrored``, every second draw has the errors of the one before, with their signs
+        changed. A bound is then as exact for half the work, but the draws are not independent.
+        """
         gaps, parameters = law.gaps, law.gaps.parameters
         slots = parameters.slots(COLUMN_PARTS) | parameters.slots(SHARED_PARTS)
         of_columns = self._stream("parameters")
         of_rows, of_presence = self._stream("rows", block.rows.start).spawn(2)
         cell_design = gaps.block.cell_design[gaps.chosen]
         widest = max(len(gaps.rows), self.uncertainty.common_loadings[:, :, 0].size)
-        step = max(_VALUES_AT_ONCE // widest, _LEAST_DRAWS_AT_ONCE)
+        step = max(_VALUES_AT_ONCE // widest, _LEAST_DRAWS_AT_ONCE) // 2 * 2
 
         for first in range(0, self.n_draws, step):
             n = min(step, self.n_draws - first)
-            errors, shared = self.uncertainty.draw(of_columns, n)
+            errors, shared = self.uncertainty.draw(of_columns, (n + 1) // 2 if mirrored else n)
             deviations = law.deviations(errors, shared, of_rows)
+            if mirrored:
+                errors, shared, deviations = (_mirror(x, n) for x in (errors, shared, deviations))
             expected, dispersion = law.expected_counts(deviations, errors)
             if parameters.model.zero_inflation:
                 logit = gaps.presence_logit[:, None]
@@ -94,6 +102,14 @@ class GapSampler:
                 ]
                 expected *= expit(logit) > of_presence.random(expected.shape[::-1]).T
             yield slice(first, first + n), expected, dispersion
+
+
+def _mirror(errors: Array, n: int) -> Array:
+    """``n`` draws along the last axis, in which each of these is followed by its opposite."""
+    both = np.empty((*errors.shape[:-1], n))
+    both[..., ::2] = errors
+    np.negative(errors[..., : n // 2], out=both[..., 1::2])
+    return both
 
 
 @kernel

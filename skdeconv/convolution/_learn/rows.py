@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
+from sklearn.utils import gen_batches
 from tqdm import tqdm
 
 from ..._core.frames import to_dense
@@ -110,19 +111,21 @@ class _Rows:
         return learn_covariances(self._sample(markers, _ESTIMATE_ROWS), means, variances, structure)
 
     def _sample(self, markers: Array, most: int) -> Iterator[tuple[Array, Array]]:
-        """Another pass, for each type's values and depths, at even steps in depth."""
+        """More passes, for each type's values and depths, at even steps in depth."""
         most = np.clip(_SAMPLE_VALUES // len(markers), _LEAST_SAMPLE, most)
         samples = [
             rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
             for rows in self.members
         ]
-        wanted = np.sort(np.concatenate(samples))
-        values = self.cells.table.chunks.gather(
-            wanted, partial(_on_markers, self.cells.merge, markers)
-        )
-        for rows in samples:
-            own = to_dense(values[np.searchsorted(wanted, rows)])
-            yield own / self.scales[rows, None], self.depths[rows]
+        pick = partial(_on_markers, self.cells.merge, markers)
+        types_at_once = max(_SAMPLE_VALUES // (len(markers) * max(map(len, samples))), 1)
+        for some in gen_batches(len(samples), types_at_once):
+            wanted = np.sort(np.concatenate(samples[some]))
+            values = self.cells.table.chunks.gather(wanted, pick)
+            for rows in samples[some]:
+                own = to_dense(values[np.searchsorted(wanted, rows)])
+                yield own / self.scales[rows, None], self.depths[rows]
+            del values  # before the next are read
 
 
 def _add_up(

@@ -1,6 +1,6 @@
 """Estimates the types' covariances, with structure and shrinkage chosen on held-out rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -37,15 +37,28 @@ def learn_covariances(
     types: Iterable[tuple[Array, Array]], means: Array, variances: Array, structure: str
 ) -> Covariances:
     """Low-rank or full ones, from the same ``types``. ``variances`` are those at equal depths."""
-    tables, variances = [], variances.copy()
-    for j, (rows, depths) in enumerate(types):
-        shape, shifts = _shape(rows, depths, means[j])
-        # Correlated genes move a row's total too, so its depth returns as one more direction.
-        deviations = shape + shifts * means[j]
-        before, after = (shape**2).sum(axis=0), (deviations**2).sum(axis=0)
-        variances[j] *= np.divide(after, before, out=np.ones_like(after), where=before * after > 0)
-        tables.append(_standardise(deviations))
-    return _estimate(tables, variances, structure)
+    variances = variances.copy()
+
+    def standardised() -> Iterator[tuple[Array, Array]]:
+        """A type's rows and its standard deviations. Only one type is in memory at a time."""
+        for j, (rows, depths) in enumerate(types):
+            shape, shifts = _shape(rows, depths, means[j])
+            # Correlated genes move a row's total too, so its depth returns as one more direction.
+            deviations = shape + shifts * means[j]
+            before, after = (shape**2).sum(axis=0), (deviations**2).sum(axis=0)
+            variances[j] *= np.divide(
+                after, before, out=np.ones_like(after), where=before * after > 0
+            )
+            yield _standardise(deviations), np.sqrt(variances[j])
+
+    if structure == "full":
+        return Full([_shrunk_covariance(rows, sd) for rows, sd in standardised()])
+    factors = [_best_factors(rows) for rows, _ in standardised()]
+    owners = np.repeat(np.arange(len(means)), [len(loadings) for loadings, _ in factors])
+    if not len(owners):
+        return Diagonal(variances)
+    loadings = np.vstack([loadings for loadings, _ in factors]) * np.sqrt(variances[owners])
+    return LowRank(np.array([specific for _, specific in factors]) * variances, loadings, owners)
 
 
 def _shape(rows: Array, depths: Array, mean: Array) -> tuple[Array, Array]:
@@ -56,23 +69,8 @@ def _shape(rows: Array, depths: Array, mean: Array) -> tuple[Array, Array]:
     return np.nan_to_num(rows[order] - depth * mean) / np.sqrt(depth), depth - 1
 
 
-def _estimate(tables: list[Array], variances: Array, structure: str) -> Covariances:
-    """Covariances with the given variances, and the shrunk correlations of ``tables``."""
-    scores = [_held_out_scores(rows) for rows in tables]
-    sds = np.sqrt(variances)
-    if structure == "full":
-        shrinkages = [_SHRINKAGES[by_shrinkage.argmax()] for _, by_shrinkage in scores]
-        return Full(list(map(_shrunk_covariance, tables, shrinkages, sds)))
-
-    factors = [
-        _Spectrum(rows).factors(_RANKS[by_rank.argmax()])
-        for rows, (by_rank, _) in zip(tables, scores, strict=True)
-    ]
-    owners = np.repeat(np.arange(len(sds)), [len(loadings) for loadings, _ in factors])
-    if not len(owners):
-        return Diagonal(variances)
-    loadings = np.vstack([loadings for loadings, _ in factors]) * sds[owners]
-    return LowRank(np.array([specific for _, specific in factors]) * variances, loadings, owners)
+def _best_factors(rows: Array) -> tuple[Array, Array]:
+    return _Spectrum(rows).factors(_RANKS[_held_out_scores(rows)[0].argmax()])
 
 
 def _standardise(rows: Array) -> Array:
@@ -80,7 +78,8 @@ def _standardise(rows: Array) -> Array:
     return rows / np.where(sd > 0, sd, 1)
 
 
-def _shrunk_covariance(rows: Array, shrinkage: float, sd: Array) -> Array:
+def _shrunk_covariance(rows: Array, sd: Array) -> Array:
+    shrinkage = _SHRINKAGES[_held_out_scores(rows)[1].argmax()]
     correlation = (1 - shrinkage) / len(rows) * (rows.T @ rows)
     np.fill_diagonal(correlation, 1)
     return sd[:, None] * correlation * sd
@@ -105,8 +104,13 @@ class _Spectrum:
 
     def __init__(self, rows: Array) -> None:
         self.n_rows, self.n_genes = rows.shape
-        _, singular, self.axes = np.linalg.svd(rows, full_matrices=False)
-        self.values = singular**2 / self.n_rows
+        if self.n_rows > self.n_genes:  # several times quicker, in less memory
+            squares, axes = np.linalg.eigh(rows.T @ rows)
+            squares, self.axes = np.maximum(squares[::-1], 0), axes.T[::-1].copy()
+        else:
+            _, singular, self.axes = np.linalg.svd(rows, full_matrices=False)
+            squares = singular**2
+        self.values = squares / self.n_rows
         self.variances = (rows**2).mean(axis=0)
 
     def factors(self, rank: int) -> tuple[Array, Array]:

@@ -150,6 +150,21 @@ def test_memory_is_under_half_the_matrix_and_grows_only_with_the_labels(tmp_path
     assert large - small < 150 * 54_000
 
 
+def test_correlations_of_many_types_need_no_more_memory_than_those_of_a_few(monkeypatch):
+    monkeypatch.setattr(rows, "_SAMPLE_VALUES", 100_000)
+    random, peaks = np.random.default_rng(0), []
+    for n_types in 3, 24:
+        types = np.arange(1000 * n_types) % n_types
+        swings = random.normal(size=(len(types), 1)) * random.normal(0, 0.3, 100)
+        cells = random.poisson(random.lognormal(3, 1, (n_types, 100))[types] * np.exp(swings))
+        cells = cells.astype(float)
+        tracemalloc.start()
+        ConvolutionDeconvolver(covariance="low_rank").fit(cells, types)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < cells.nbytes / 3
+
+
 def test_covariances_are_not_searched_where_they_cannot_win(study, monkeypatch):
     blood, searched = load_pbmc(), []
     monkeypatch.setattr(rows, "choose_structure", lambda *_: searched.append(1) or "diagonal")

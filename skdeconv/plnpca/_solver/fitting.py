@@ -35,11 +35,12 @@ def stopping_rule(
     """
     if tol == "auto" and not model.bayesian:
         return StoppingRule(max_rounds=max_rounds)  # that of miss_plnpca, to agree with it
-    if tol == "auto":
-        has_effects = table.design.shape[1] > 1 or table.cell_design.size or model.zero_inflation
-        tol = _TOL_FOR_EFFECTS if has_effects else _TOL
-    gain = tol * table.observed_weight.sum()
-    return StoppingRule(ftol_rel=0, ftol_abs=gain, max_rounds=max_rounds)
+    cells = table.observed_weight.sum()
+    gain = rank_gain = cells * (_TOL if tol == "auto" else tol)
+    has_effects = table.design.shape[1] > 1 or table.cell_design.size or model.zero_inflation
+    if tol == "auto" and has_effects:
+        gain = cells * _TOL_FOR_EFFECTS
+    return StoppingRule(ftol_rel=0, ftol_abs=gain, rank_gain=rank_gain, max_rounds=max_rounds)
 
 
 def fit_rank(
@@ -62,7 +63,7 @@ def fit_rank(
         """Whether even the weakest factor moves the fills, so that further ones might."""
         if fit.parameters.q < start or len(fit.elbo_path) <= SETTLING_ROUNDS:
             return False
-        return fit.least_worth > _MATERIAL_WORTH * stopping.ftol_abs
+        return fit.least_worth > _MATERIAL_WORTH * max(stopping.rank_gain, stopping.ftol_abs)
 
     pilot, _ = table.sample(_PILOT_ROWS)
     if q == "auto":

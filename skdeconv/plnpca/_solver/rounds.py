@@ -40,6 +40,7 @@ class StoppingRule:
     algorithm: str = "lbfgs"
     ftol_rel: float = 1e-6
     ftol_abs: float = 1e-4
+    rank_gain: float = 0.0  # if larger, the tolerance by which the factors are judged
     maxeval: float = np.inf
     max_rounds: float = np.inf
 
@@ -156,7 +157,7 @@ class _Ascent:
         if not appraisal or not self._rank_is_open or len(fit.elbo_path) + 1 < SETTLING_ROUNDS:
             return parameters, rows
         fit.least_worth = appraisal.worths[0]
-        self._closing |= self._gain < _CLOSING_GAIN * self._tolerance
+        self._closing |= self._gain < _CLOSING_GAIN * max(self._tolerance, self._stopping.rank_gain)
         return prune(self._table, parameters, rows, appraisal, self._closing)
 
     def _retreat(self) -> bool:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import expit
 
 from ..._core.types import Array
 from . import levels
+from .families import KNEE
 from .linalg import diagonals, inverse_root
 from .parameters import (
     ATTENDANCE_SCALE,
@@ -208,11 +210,25 @@ def log_prior(parameters: Parameters) -> tuple[float, Parts]:
             spread, drift = (part - average) / sd, (average - centre) / centre_sd
             value -= (np.vdot(spread, spread) + drift @ drift) / 2
             gradient[name] = -spread / sd - drift / (centre_sd * p)
+    if parameters.model.fits_ceiling:
+        of_headroom, slopes = _headroom_prior(parameters)
+        value, gradient["log_ceiling"] = value + of_headroom, gradient["log_ceiling"] + slopes
     for name, (mean, precision) in _shared_priors(parameters).items():
         if (part := getattr(parameters, name)).size and name not in gradient:
             gradient[name] = precision * (mean - part)
             value += gradient[name] @ (part - mean) / 2
     return value, gradient
+
+
+def _headroom_prior(parameters: Parameters) -> tuple[float, Array]:
+    """Keeps each ceiling above its column's mean rate, and gives the gradient of that, (p, 1).
+
+    A ceiling below it would flatten the whole column. Coefficients many times too large would then
+    fit as well, and their prior would gain about a nat each from seeming narrower.
+    """
+    excess = KNEE * (parameters.log_mean_rates - parameters.log_ceilings)
+    weight = 2 * max(parameters.d - 1, 0)
+    return -weight * np.logaddexp(0, excess).sum(), weight * KNEE * expit(excess)[:, None]
 
 
 def _pooled(parameters: Parameters) -> tuple[float, Parts]:

@@ -37,9 +37,9 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
     coef = _regress_columns(table, log_rates, ridge)
     cell_coef = _regress_cells(table, log_rates, coef)
 
+    totals, efforts = table.total(lambda b: (b.weights @ b.counts, b.weights @ b.effort))
     scale = np.ones(p)
     if not model.dispersion:  # a Poisson column's information on its log rate is its mean count
-        totals = table.total(lambda block: block.weights @ block.counts)
         scale = np.sqrt(totals / (table.observed_weight + 1) + 1)
 
     @table.memoised
@@ -76,6 +76,7 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         attendance=_attendance_term(table, np.zeros(q)),
         time_prior=None,
         log_top_rates=_log_top_rates(table, log_rates, model),
+        log_mean_rates=np.log((totals + 0.5) / (efforts + 1)),
         log_typical_rate=_log_typical_rate(table, log_rates) if model.falling_noise else 0.0,
         n_rows=n_rows,
     )

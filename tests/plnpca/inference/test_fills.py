@@ -109,6 +109,17 @@ def test_a_strong_covariate_is_not_shrunk_with_the_idle_levels_beside_it():
     assert_allclose(imputer.coef_[:, -1], effects, atol=0.15)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_many_idle_covariates_do_not_sink_the_ceilings_and_swell_the_coefficients(seed):
+    rng = np.random.default_rng(seed)
+    noise, levels = rng.normal(size=(60, 12)), rng.normal(1.5, 0.7, (60, 1))
+    counts = rng.poisson(np.exp(levels) * rng.gamma(5, 0.2, (60, 8)))
+    imputer = PLNPCAImputer(covariates=list(range(8, 20))).fit(np.hstack([counts, noise]))
+    assert (imputer.ceiling_ > 2 * counts.mean(axis=0)).all()
+    assert_allclose(imputer.intercept_, levels.mean(), atol=0.4)
+    assert imputer.coef_.std() < 0.2  # a Poisson regression's error is about 0.15
+
+
 def test_real_effects_of_many_levels_are_kept():
     rng, plots = np.random.default_rng(0), np.arange(60) % 15
     effects = rng.normal(0, 0.7, (15, 8))

@@ -21,7 +21,7 @@ class Ordination:
     variances: Array  # (q,), of the training rows' scores, decreasing
     projection: Array  # (live factors, q): from a posterior mean to its scores
     noise: Array  # (p,): the variance of a log count about its predictor
-    of_sites: Array | None  # (p, p): the covariance of the paths and the likings for seasons
+    of_sites: Array | None  # (p, p): the covariance of a typical site's path and likings
 
     @classmethod
     def of(cls, table: CountTable, parameters: Parameters, means: Array, q: int) -> "Ordination":
@@ -39,6 +39,10 @@ class Ordination:
         prior = np.eye(parameters.q) + np.cov(expected.T, aweights=table.weights, ddof=0)
         totals = table.total(lambda block: block.weights @ block.counts)
         mean_count = (totals + 0.5) / (table.observed_weight + 1)
+        of_sites = None
+        if isinstance(predictor, Sites):
+            process = predictor.process
+            of_sites = process.lasting_covariance + process.path_covariance - live @ live.T
         return cls(
             np.pad(live @ np.linalg.cholesky(prior), padding),
             components,
@@ -46,9 +50,7 @@ class Ordination:
             (components @ live).T,
             # That of a log-normal with the negative binomial's mean and variance.
             np.log1p(1 / mean_count + np.exp(-parameters.log_dispersions)),
-            predictor.lasting_covariance + predictor.path_covariance - live @ live.T
-            if isinstance(predictor, Sites)
-            else None,
+            of_sites,
         )
 
     @property

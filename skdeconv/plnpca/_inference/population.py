@@ -153,7 +153,7 @@ class _Linearised:
     def modelled_error(self, gain: Array) -> Array:
         """The totals' covariance if the sites keep their levels, while paths and counts vary."""
         smoother, fills = self.belief.smoother, self._spread(self._fill_slope)
-        precision, path = smoother.precision[:, :, None], self._sites.path_covariance
+        precision, path = smoother.precision[:, :, None], self._sites.process.path_covariance
         per_score = smoother.solve(fills) + smoother.unabsorbed(self.belief.shifts(gain))
         of_counts = per_score * np.sqrt(precision) + self._spread(self._count_sd)
         # Fills lean towards the average site, so they miss a part of each site's level.
@@ -161,7 +161,10 @@ class _Linearised:
         of_path = of_level + self._spread(self._slope)
         averages = path.mean(axis=0)
         passing = path - averages - averages[:, None] + averages.mean()
-        scales, lasting = smoother.scales[:, :, None], self._sites.lasting_covariance @ of_level
+        scales, lasting = (
+            smoother.scales[:, :, None],
+            self._sites.process.lasting_covariance @ of_level,
+        )
         lasting += scales * averages.mean() * of_level.sum(axis=1, keepdims=True)
         parts = (of_counts, of_counts), (of_path, scales * (passing @ of_path)), (of_level, lasting)
         return np.sum([np.tensordot(*pair, ([0, 1], [0, 1])) for pair in parts], axis=0)

@@ -17,13 +17,11 @@ from .families import CellTerms
 from .linalg import over_columns, row_dots
 from .parameters import Parameters
 from .predictor import with_cell_covariates
+from .process import Process
 from .rows import Bearing, Rows, Step, reach_of, within_reach
-from .smoother import Path, Smoother
+from .smoother import Smoother
 
 _MAX_PRECISION = 1e8  # beyond it, what a path leaves to the factors is lost in rounding
-# In spans of the survey. A path that never forgot would take over the site's level, and leave the
-# factor to carry each site's own trend on into its gaps.
-_LONGEST_REACH = 2
 _QUARTERS = 4  # a site's two marks are in quarters of the survey, where they are about 1
 _ERRORS_AT_ONCE = 16  # bounds the working arrays
 
@@ -34,57 +32,10 @@ class Sites:
     def __init__(self, parameters: Parameters) -> None:
         assert parameters.model.timeline
         self.parameters, self.timeline = parameters, parameters.model.timeline
-        timeline, loadings = self.timeline, parameters.loadings
-        sd, free_reach, self._steadying, *liking_sd = np.exp(parameters.log_process)
-        reach = 1 / (1 / free_reach + 1 / (_LONGEST_REACH * timeline.span))
-        self._path = Path(timeline, sd, reach)
-        self._factors = np.hstack([loadings, *(sd * timeline.season_root for sd in liking_sd)])
-        # The two parts of K. The path's is for a site of the typical size.
-        self.lasting_covariance = self._factors @ self._factors.T
-        self.path_covariance = sd**2 * np.exp(-timeline.lags / reach)
-        self._in_reach = self.path_covariance * timeline.lags / free_reach
-
-    def smoother(self, block: Block, precision: Array) -> Smoother:
-        scales = np.exp(2 * self._unrest(block))
-        return Smoother(self._path, self._factors, precision, scales)
-
-    def _unrest(self, block: Block) -> Array:
-        """(b, 1): the log of each site's path's standard deviation, over the typical site's.
-
-        Large colonies change more slowly than small ones, as far as the survey shows it.
-        """
-        typical = np.exp(self.parameters.log_typical_rate)
-        counts, effort = block.counts.sum(axis=1), block.effort.sum(axis=1)
-        rates = np.divide(counts, effort, out=np.full(len(counts), typical), where=effort > 0)
-        return self._steadying * ((typical - rates) / (typical + rates + 2))[:, None]
-
-    def departures(self, alpha: Array, smoother: Smoother) -> Array:
-        """``K α``, (b, p)."""
-        lasting = alpha @ self._factors @ self._factors.T
-        return lasting + smoother.scales * (alpha @ self.path_covariance)
-
-    def process_slopes(self, block: Block, alpha: Array, smoother: Smoother) -> Array:
-        """(b, p, m): the derivatives of ``K α`` in ``log_process``."""
-        scaled, likings = smoother.scales * alpha, self._factors[:, self.parameters.q :]
-        in_sd = 2 * scaled @ self.path_covariance
-        slopes = [in_sd, scaled @ self._in_reach, self._unrest(block) * in_sd]
-        return np.stack(slopes + [2 * alpha @ likings @ likings.T] * bool(likings.size), axis=2)
-
-    def log_det_gradient(self, block: Block, smoother: Smoother) -> tuple[Array, Array]:
-        """That of half the sites' ``log_det``, in the loadings and in ``log_process``."""
-        weights, q = block.weights, self.parameters.q
-        by_factor = (smoother.weighed_factors * self._factors).sum(axis=1)
-        # tr(W K) is Σ λ_j Σ_jj, and the path has what the factors leave of it.
-        in_sd = row_dots(smoother.precision, smoother.variance) - by_factor.sum(axis=1)
-        in_reach = (
-            np.vdot(smoother.total_weight(weights * smoother.scales[:, 0]), self._in_reach) / 2
-        )
-        in_process = [weights @ in_sd, in_reach, weights @ (in_sd * self._unrest(block)[:, 0])]
-        in_process += [weights @ by_factor[:, q:].sum(axis=1)] * self.timeline.has_seasons
-        return np.tensordot(weights, smoother.weighed_factors[:, :, :q], 1), np.array(in_process)
+        self.process = Process(parameters, self.timeline)
 
     def empty_rows(self, n: int) -> Rows:
-        return Rows(*np.zeros((2, n, len(self._factors))))
+        return Rows(*np.zeros((2, n, len(self.timeline.steps))))
 
     def prior_rows(self, block: Block) -> Rows:
         return self.empty_rows(len(block.counts))
@@ -113,15 +64,14 @@ class Sites:
         return with_cell_covariates(product, block, self.parameters)
 
     def believe(self, block: Block, rows: Rows, root: Smoother | None = None) -> "SiteBelief":
-        smoother = root or self.smoother(block, rows.precision)
-        departures = self.departures(rows.mean, smoother)
-        return SiteBelief(
-            self, block, rows, smoother, departures, self.prior_mean(block) + departures
-        )
+        smoother = root or self.process.smoother(block, rows.precision)
+        departures = self.process.departures(rows.mean, smoother)
+        mean = self.prior_mean(block) + departures
+        return SiteBelief(self, block, rows, smoother, departures, mean)
 
     def regress(self, block: Block, precision: Array, scores: Array) -> tuple[Rows, Smoother]:
         share = _MAX_PRECISION / np.maximum(precision, _MAX_PRECISION)
-        smoother = self.smoother(block, share * precision)
+        smoother = self.process.smoother(block, share * precision)
         return Rows(smoother.unexplained(share * scores), smoother.precision), smoother
 
     def bearing(self, block: Block, rows: Rows, belief: "SiteBelief", terms: CellTerms) -> Bearing:
@@ -130,7 +80,7 @@ class Sites:
 
     def step(self, block: Block, rows: Rows, bearing: Bearing, length: Array) -> Step:
         precision = rows.precision + length[:, None] * (bearing.precision - rows.precision)
-        smoother = self.smoother(block, precision)
+        smoother = self.process.smoother(block, precision)
         change = smoother.solve(bearing.gradient)
         reach = reach_of(change)
         share = length[:, None] * within_reach(reach)

@@ -28,7 +28,6 @@ from .._model.rows import Rows, reach_of, within_reach
 
 DAMPING = 0.8  # full steps of the variances overshoot where they are large, and can cycle
 _COVARIANCE_SWEEPS = 2  # between the columns' variances and their prior, which follow each other
-_MAX_GROWTH = 6  # of a column's variances in one round
 _LONGEST_STEP = 2  # NLopt may go about this many Newton steps along a row's direction
 # Without a prior, it bounds the step of a column that the data say next to nothing about.
 _LEAST_INFORMATION = 1e-3
@@ -154,14 +153,9 @@ def _update_covariances(
     parameters: Parameters, old: Array, hessians: Array, length: float
 ) -> tuple[Parameters, Array]:
     """Move the columns' ``old`` precisions towards their optimum, and the prior with them."""
-    k, limits = old.shape[1], _MAX_GROWTH * diagonals(parameters.theta_covariance)
-    kept = (1 - length) * old + length * hessians
+    p, k = parameters.theta.shape
     for _ in range(_COVARIANCE_SWEEPS):
-        roots = inverse_root(kept + length * column_precision(parameters)[:k, :k])
-        covariance = gram(roots)
-        # The Hessians hold near the old covariance only, and may be indefinite.
-        if (failed := ~np.all(diagonals(covariance) < limits, axis=1)).any():
-            roots[failed] = inverse_root(old[failed])
-            covariance[failed] = gram(roots[failed])
-        parameters = replace(parameters, theta_covariance=covariance)
+        target = hessians + column_precision(parameters)[:k, :k]
+        roots = step_precision(old, target, np.full(p, length))[1]
+        parameters = replace(parameters, theta_covariance=gram(roots))
     return parameters, roots

@@ -17,8 +17,7 @@ from .._model.parameters import Parameters
 from .._model.priors import theta_prior, theta_summary
 from .._model.rows import Rows
 
-# Diagonal variances care how the axes are turned, which makes their problem the harder one.
-_MAX_EVALS, _MAX_EVALS_IF_DIAGONAL = 6, 15
+_MAX_EVALS = 15
 # The coefficients trade with the rows' average position, so on a table of any size the frame must
 # be found to well within a standard error.
 _ROUGHEST = 0.1
@@ -118,7 +117,7 @@ def _best_frame(
         loss,
         np.zeros(parameters.q * k),
         is_converged=lambda x, gradient: float(gradient @ gradient) < min(tolerance, _ROUGHEST),
-        max_evals=_MAX_EVALS if bayesian else _MAX_EVALS_IF_DIAGONAL,
+        max_evals=_MAX_EVALS,
     )
     return frame_at(best.x)
 

@@ -21,7 +21,7 @@ from .row_posteriors import solve_rows
 from .site_round import SiteRound
 
 # More gain little, as the frozen variances go stale. Without priors, those are small.
-_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS, _EVALS_AFTER_PILOT = 5, 15, 4
+_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS = 5, 15
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 SETTLING_ROUNDS = 2  # before them, the start says more about the factors than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
@@ -85,7 +85,6 @@ class _Ascent:
 
     def __init__(self, table: CountTable, fit: Fit, stopping: StoppingRule) -> None:
         self._table, self._fit, self._stopping = table, fit, stopping
-        self._fixed_terms = table.fixed_terms
         self._trust = 1.0  # the share of each proposed step that is taken
         self._gain = np.inf  # of the last round that was kept
         self._rank_is_open = fit.parameters.model.prunes and not fit.piloted
@@ -101,7 +100,7 @@ class _Ascent:
         """Return whether there is nothing more to do."""
         climbed, rows = self._climb()
         turned, appraisal = self._round.turn(climbed, rows, self._tolerance / 10)
-        to_beat = self._round.start + self._fixed_terms - self._tolerance
+        to_beat = self._round.start + self._table.fixed_terms - self._tolerance
         del self._round  # a tall table has no room for two
         parameters, rows = self._prune(turned, rows, appraisal)
         reached = self._measure(parameters, rows)
@@ -117,13 +116,12 @@ class _Ascent:
         piloted = self._fit.piloted
         pace = Pace(self._trust, piloted, hold_ceilings=not (piloted or self._fit.n_evals))
         self._round = self._new_round(self._table, parameters, rows, pace)
-        return self._round.elbo + self._fixed_terms
+        return self._round.elbo + self._table.fixed_terms
 
     def _climb(self) -> tuple[Parameters, Rows]:
         """Run NLopt on all the means and point estimates at once."""
         fit = self._fit
         budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
-        budget = _EVALS_AFTER_PILOT if fit.piloted else budget
         round_ends = fit.n_evals + budget
         negligible = _ROUND_SHARE * max(self._gain if fit.elbo_path else 0, self._tolerance)
 
@@ -143,7 +141,7 @@ class _Ascent:
             is_converged=is_enough,
             max_evals=int(min(4 * budget, self._stopping.maxeval - fit.n_evals)),
             algorithm=self._stopping.algorithm,
-            memory=min(budget, _EVALS_PER_ROUND) - 1,
+            memory=_EVALS_PER_ROUND - 1,
         )
         # Where the curvature is the identity, a Newton step gains half the squared gradient.
         fit.promised_gain = float(best.gradient @ best.gradient) / 2

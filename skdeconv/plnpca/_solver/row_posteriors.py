@@ -14,7 +14,7 @@ from .._model.predictor import with_cell_covariates
 from .._model.rows import Bearing, Rows, Step
 
 # A row is solved one step after a step that changes none of its log rates by this much. They are
-# then typically within a thousandth of their limits.
+# then mostly within a thousandth of their limits.
 _TOLERANCE = 0.02
 _MAX_STEPS = 200
 _ROUNDING = 1e-14
@@ -22,7 +22,6 @@ _SHORTEST_STEP = 1e-3
 # In the first guess, a log count varies at least this much. Otherwise the largest counts would
 # decide alone, and could put huge rates on the zeros.
 _LEAST_NOISE = 0.1
-_ZERO_WEIGHT = 0.1  # in the first guess, for a zero that may be an absence
 
 
 def solve_rows(
@@ -104,8 +103,6 @@ def _first_guess(block: Block, predictor: RowPrior) -> tuple[Rows, Any]:
     weights = observed / (
         1 / counts + np.maximum(np.exp(-parameters.log_dispersions), _LEAST_NOISE)
     )
-    if parameters.model.zero_inflation:
-        weights[zero] *= _ZERO_WEIGHT
     known = np.hstack([block.design, predictor.prior_factors(block)]) @ parameters.theta.T
     residual = np.log(counts / (block.effort + ~observed))
     residual -= with_cell_covariates(known, block, parameters)

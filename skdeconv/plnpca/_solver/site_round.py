@@ -49,7 +49,7 @@ class SiteRound:
             self._precision[at], self._variance[at] = new.precision, belief.variance
             self._shown[at] = new.mean + new.precision * belief.mean
             # The average information of the process, as in restricted likelihood.
-            moves = sites.process_slopes(block, new.mean, smoother)
+            moves = sites.process.slopes(block, new.mean, smoother)
             weighed = weights[:, None, None] * smoother.weigh(moves)
             return (
                 weights @ value,
@@ -89,7 +89,10 @@ class SiteRound:
 
         def evaluate(block: Block) -> tuple[float, Parts]:
             weights, (smoother, alpha, prior_mean) = block.weights, self._follow(sites, block)
-            departures, variance = sites.departures(alpha, smoother), self._variance[block.rows]
+            departures, variance = (
+                sites.process.departures(alpha, smoother),
+                self._variance[block.rows],
+            )
             terms = cell_terms(block, prior_mean + departures, variance, parameters, GRADIENT_TERMS)
             cost = row_dots(alpha, departures) + smoother.log_det
             lag = smoother.unexplained(terms.slope - alpha)  # zero for a site at its optimum
@@ -100,10 +103,10 @@ class SiteRound:
             gradient["mark_coef"] = in_mean @ parameters.loadings[:, 0] @ sites.marks(block)
             # A change dK gains (α / 2 + lag)ᵀ dK α, and loses through the log determinant.
             pull, loadings = weights[:, None] * (alpha / 2 + lag), parameters.loadings
-            in_loadings, in_process = sites.log_det_gradient(block, smoother)
+            in_loadings, in_process = sites.process.log_det_gradient(block, smoother)
             gained = pull.T @ (alpha @ loadings) + alpha.T @ (pull @ loadings)
             gradient["theta"][:, d:] += gained - in_loadings
-            gained = np.tensordot(pull, sites.process_slopes(block, alpha, smoother))
+            gained = np.tensordot(pull, sites.process.slopes(block, alpha, smoother))
             gradient["log_process"] = gained - in_process
             return weights @ (terms.value.sum(axis=1) - cost / 2), gradient
 
@@ -132,7 +135,7 @@ class SiteRound:
 
     def _follow(self, sites: Sites, block: Block) -> tuple[Smoother, Array, Array]:
         """The sites' best answer to the stand-ins: their smoother and α, with the prior's mean."""
-        smoother = sites.smoother(block, self._precision[block.rows])
+        smoother = sites.process.smoother(block, self._precision[block.rows])
         prior_mean = sites.prior_mean(block)
         alpha = smoother.unexplained(self._shown[block.rows] - smoother.precision * prior_mean)
         return smoother, alpha, prior_mean

@@ -13,8 +13,11 @@ def latent_law(predictor, block, rows, i):
     if not parameters.model.timeline:
         shaping = precision if parameters.model.bayesian else np.diag(np.diag(precision))
         return parameters.loadings, centre, rows.mean[i], np.linalg.inv(shaping)
-    path = predictor.smoother(block, rows.precision).scales[i] * predictor.path_covariance
-    rest = predictor.lasting_covariance + path - parameters.loadings @ parameters.loadings.T
+    path = (
+        predictor.process.smoother(block, rows.precision).scales[i]
+        * predictor.process.path_covariance
+    )
+    rest = predictor.process.lasting_covariance + path - parameters.loadings @ parameters.loadings.T
     variances, axes = np.linalg.eigh(rest)
     loadings = np.hstack([parameters.loadings, axes * np.sqrt(np.abs(variances))])
     centre = np.pad(centre, (0, len(rest)))

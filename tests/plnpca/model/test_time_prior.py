@@ -34,7 +34,10 @@ def test_the_information_and_the_error_variance_are_those_of_one_large_gaussian(
         np.transpose([predictors(centre + h) - predictors(centre - h) for h in np.eye(size)]) / 2
     )
     noise = np.diag(1 / rows.precision.ravel())
-    own = sites.lasting_covariance + belief.smoother.scales[:, None] * sites.path_covariance
+    own = (
+        sites.process.lasting_covariance
+        + belief.smoother.scales[:, None] * sites.process.path_covariance
+    )
     weight = np.linalg.inv(block_diag(*own) + noise)
     expected = slopes.T @ weight @ slopes
     scatter = weight.reshape(6, 5, 6, 5).sum(axis=2) @ parameters.loadings[:, 0]

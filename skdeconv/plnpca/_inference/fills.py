@@ -192,8 +192,13 @@ def _own_levels(forecast: Forecast) -> Array | float:
     fitted = np.zeros_like(block.counts)
     fitted[counted.chosen] = counted.expected
     near = timeline.nearness if timeline else np.ones((fitted.shape[1], 1))
-    added = _SMOOTHING_COUNT * np.maximum(counted.chosen.sum(axis=1, keepdims=True), 1)
-    return ((block.counts @ near + added) / (fitted @ near + added)) ** power
+    return (nearby(block, block.counts, near) / nearby(block, fitted, near)) ** power
+
+
+def nearby(block: Block, cells: Array, near: Array) -> Array:
+    """Sums of the counted ``cells`` with the weights ``near``, kept a little above zero."""
+    n_counted = np.count_nonzero(block.effort, axis=1, keepdims=True)
+    return cells @ near + _SMOOTHING_COUNT * np.maximum(n_counted, 1)
 
 
 def _warn_of_overshoot(forecast: Forecast) -> None:

@@ -23,7 +23,7 @@ from .._model.families import local_law
 from .._model.linalg import over_columns
 from .._model.sites import SiteBelief
 from .._model.time_prior import TimePrior, covariance_root
-from .fills import Forecaster
+from .fills import Forecaster, nearby
 
 _VALUES_AT_ONCE = 2**18  # sites times columns times totals
 _WIDE_PRIOR_SD = 0.5  # of a year's effect, in the check of what the learnt prior may have hidden
@@ -119,10 +119,14 @@ class _Linearised:
 
         elasticity, dispersion = local_law(self.belief.mean, block.headroom, cells.parameters)
         inflation = 1 + cells.if_present.reshape(shape) * (1 + 1 / dispersion) - expected
-        self._count_sd = kept * (length > 0) * np.sqrt(expected * inflation)
+        self._kept, self._count_sd = kept, (length > 0) * np.sqrt(expected * inflation)
         # The slopes in the predictor of a cell's whole value, and of the part that is filled.
         self._slope = weights * standard * elasticity
         self._fill_slope = lacking * standard * elasticity
+        # A fill rises with the counts near it, and falls with their fits.
+        fitted, self._near = (length > 0) * expected / cells.scales, self._sites.timeline.nearness
+        self._fit_slope = fitted * elasticity
+        self._leaning = lacking * standard / nearby(block, fitted, self._near)
 
     def by_total(self, cells: Array) -> Array:
         """Sum (b, p) values into each site's part of the totals, (b, m T)."""
@@ -140,11 +144,14 @@ class _Linearised:
     def _strata(self) -> Array:
         return self._members.argmax(axis=1)[:, None]
 
+    def _fills_slopes(self) -> tuple[Array, Array]:
+        """Those of the filled parts in each predictor and in each count, (b, p, m T)."""
+        in_counts = self._near @ self._spread(self._leaning)
+        return self._spread(self._fill_slope) - self._fit_slope[:, :, None] * in_counts, in_counts
+
     def sensitivity(self) -> Array:
         """The slopes of these sites' totals in the coefficients, once they have adjusted."""
-        slopes = self.belief.scores(
-            self.belief.smoother.unexplained(self._spread(self._fill_slope))
-        )
+        slopes = self.belief.scores(self.belief.smoother.unexplained(self._fills_slopes()[0]))
         # A cell covariate's coefficient also says how a visit is brought to the standard.
         for term, oddity in enumerate(np.moveaxis(self._oddity, 2, 0), -self._oddity.shape[2] - 2):
             slopes[term] -= self.by_total(self._slope * oddity).sum(axis=0)
@@ -152,10 +159,11 @@ class _Linearised:
 
     def modelled_error(self, gain: Array) -> Array:
         """The totals' covariance if the sites keep their levels, while paths and counts vary."""
-        smoother, fills = self.belief.smoother, self._spread(self._fill_slope)
+        smoother, (fills, in_counts) = self.belief.smoother, self._fills_slopes()
         precision, path = smoother.precision[:, :, None], self._sites.process.path_covariance
         per_score = smoother.solve(fills) + smoother.unabsorbed(self.belief.shifts(gain))
-        of_counts = per_score * np.sqrt(precision) + self._spread(self._count_sd)
+        in_counts += self._spread(self._kept)
+        of_counts = per_score * np.sqrt(precision) + self._count_sd[:, :, None] * in_counts
         # Fills lean towards the average site, so they miss a part of each site's level.
         of_level = per_score * precision - fills
         of_path = of_level + self._spread(self._slope)
@@ -182,7 +190,8 @@ class _Linearised:
         system = LinearOperator((score.size, score.size), without_itself, dtype=float)
         solved = cg(system, score.ravel(), rtol=1e-3, maxiter=_JACKKNIFE_STEPS)[0]
         changes = solved.reshape(score.shape) @ root.T
-        own = self._fill_slope * smoother.unabsorbed(belief.own_shifts(changes))
+        shifts = smoother.unabsorbed(belief.own_shifts(changes))
+        own = self._fill_slope * shifts - self._leaning * ((self._fit_slope * shifts) @ self._near)
         return changes @ sensitivity - self.by_total(own)
 
 

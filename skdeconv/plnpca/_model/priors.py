@@ -221,12 +221,12 @@ def log_prior(parameters: Parameters) -> tuple[float, Parts]:
 
 
 def _headroom_prior(parameters: Parameters) -> tuple[float, Array]:
-    """Keeps each ceiling above its column's mean rate, and gives the gradient of that, (p, 1).
+    """Keeps each ceiling above its column's usual rate, and gives the gradient of that, (p, 1).
 
     A ceiling below it would flatten the whole column. Coefficients many times too large would then
     fit as well, and their prior would gain about a nat each from seeming narrower.
     """
-    excess = KNEE * (parameters.log_mean_rates - parameters.log_ceilings)
+    excess = KNEE * (parameters.log_usual_rates - parameters.log_ceilings)
     weight = 2 * max(parameters.d - 1, 0)
     return -weight * np.logaddexp(0, excess).sum(), weight * KNEE * expit(excess)[:, None]
 

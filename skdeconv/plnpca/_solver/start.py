@@ -37,9 +37,9 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
     coef = _regress_columns(table, log_rates, ridge)
     cell_coef = _regress_cells(table, log_rates, coef)
 
-    totals, efforts = table.total(lambda b: (b.weights @ b.counts, b.weights @ b.effort))
     scale = np.ones(p)
     if not model.dispersion:  # a Poisson column's information on its log rate is its mean count
+        totals = table.total(lambda block: block.weights @ block.counts)
         scale = np.sqrt(totals / (table.observed_weight + 1) + 1)
 
     @table.memoised
@@ -76,7 +76,7 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         attendance=_attendance_term(table, np.zeros(q)),
         time_prior=None,
         log_top_rates=_log_top_rates(table, log_rates, model),
-        log_mean_rates=np.log((totals + 0.5) / (efforts + 1)),
+        log_usual_rates=_log_usual_rates(table, log_rates),
         log_typical_rate=_log_typical_rate(table, log_rates) if model.falling_noise else 0.0,
         n_rows=n_rows,
     )
@@ -146,6 +146,18 @@ def _log_shortfall(table: CountTable, coef: Array, cell_coef: Array) -> Array:
 def _as_constant(table: CountTable) -> Array:
     """The coefficients that come nearest to adding 1 to every row."""
     return np.linalg.lstsq(table.design, np.ones(table.shape[0]))[0]
+
+
+def _log_usual_rates(table: CountTable, log_rates: Cells) -> Array:
+    """Each column's geometric mean rate or, if mostly zeros make it less, its arithmetic one."""
+
+    def sums(block: Block) -> tuple[Array, ...]:
+        return tuple(
+            block.weights @ part for part in (log_rates(block), block.counts, block.effort)
+        )
+
+    logs, counts, effort = table.total(sums)
+    return np.minimum(logs / (table.observed_weight + 1), np.log((counts + 0.5) / (effort + 1)))
 
 
 def _log_typical_rate(table: CountTable, log_rates: Cells) -> float:

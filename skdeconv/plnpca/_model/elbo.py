@@ -16,6 +16,7 @@ from .sites import Sites
 
 # The two priors of the rows. Each has a kind of belief and of root that only it reads.
 RowPrior = Predictor | Sites
+_LOG_FACTORIALS = gammaln(np.arange(1024) + 1)  # several times quicker to look up
 
 
 def row_prior(parameters: Parameters) -> RowPrior:
@@ -34,7 +35,10 @@ def row_elbos(
 def fixed_terms(block: Block) -> Array:
     """The part of each row's log-likelihood that no parameter touches."""
     offsets = np.log(np.where(block.exposure > 0, block.exposure, 1))
-    return (block.counts * offsets - gammaln(block.counts + 1)).sum(axis=1)
+    listed = np.minimum(block.counts, len(_LOG_FACTORIALS) - 1).astype(int)
+    log_factorials, others = _LOG_FACTORIALS.take(listed), listed != block.counts
+    log_factorials[others] = gammaln(block.counts[others] + 1)
+    return (block.counts * offsets - log_factorials).sum(axis=1)
 
 
 def family_gradient(block: Block, terms: CellTerms, parameters: Parameters) -> Parts:

@@ -21,7 +21,7 @@ from .row_posteriors import solve_rows
 from .site_round import SiteRound
 
 # More gain little, as the frozen variances go stale. Without priors, those are small.
-_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS = 5, 15
+_EVALS_PER_ROUND, _EVALS_WITHOUT_PRIORS, _EVALS_AFTER_PILOT = 5, 15, 4
 _ROUND_SHARE = 0.01  # NLopt stops once it could add only this share of the last round's gain
 SETTLING_ROUNDS = 2  # before them, the start says more about the factors than the data do
 _CLOSING_GAIN = 5  # tolerances; a round that gains less will revive no factor
@@ -122,6 +122,7 @@ class _Ascent:
         """Run NLopt on all the means and point estimates at once."""
         fit = self._fit
         budget = _EVALS_PER_ROUND if fit.parameters.model.bayesian else _EVALS_WITHOUT_PRIORS
+        budget = _EVALS_AFTER_PILOT if fit.piloted else budget
         round_ends = fit.n_evals + budget
         negligible = _ROUND_SHARE * max(self._gain if fit.elbo_path else 0, self._tolerance)
 
@@ -141,7 +142,7 @@ class _Ascent:
             is_converged=is_enough,
             max_evals=int(min(4 * budget, self._stopping.maxeval - fit.n_evals)),
             algorithm=self._stopping.algorithm,
-            memory=_EVALS_PER_ROUND - 1,
+            memory=min(budget, _EVALS_PER_ROUND) - 1,
         )
         # Where the curvature is the identity, a Newton step gains half the squared gradient.
         fit.promised_gain = float(best.gradient @ best.gradient) / 2

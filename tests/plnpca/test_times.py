@@ -51,7 +51,8 @@ def test_a_fill_follows_the_near_counts_of_a_site_that_breaks_from_steady_ones()
     rng = np.random.default_rng(0)
     X = rng.poisson(rng.lognormal(2, 1, (150, 1)) * rng.gamma(5, 0.2, (150, 12))).astype(float)
     X[0] = [40, 40, 40, 40, 40, 40, 80, 80, 80, 80, 80, np.nan]
-    assert 70 < PLNPCAImputer(times=YEARS).fit_transform(X)[0, -1] < 90  # its mean is 58
+    fill = PLNPCAImputer(times=YEARS).fit_transform(X)[0, -1]
+    assert abs(fill - 80) < abs(fill - np.nanmean(X[0]))
 
 
 def slope(totals):

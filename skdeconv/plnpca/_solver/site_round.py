@@ -5,6 +5,7 @@ steps crawl. So NLopt moves only what all sites share. For the length of a round
 in as a Gaussian observation, under which every site's best answer is known in closed form.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -25,6 +26,7 @@ from .._model.smoother import Smoother
 from .._model.time_prior import covariance_root
 from .curvature import DAMPING, Pace
 
+_NUDGE = 1e-3
 _PARTS = (*LINEAR_PARTS, *FAMILY_PARTS, "log_process")
 
 
@@ -78,6 +80,24 @@ class SiteRound:
         roots = origin.times.root, family_root(origin, self._on_family), covariance_root(process)
         return block_diag(*roots)
 
+    @cached_property
+    def _variance_slopes(self) -> Callable[[Block], Array]:
+        """(b, p, m): those of the cells' log variances in ``log_process``, by differences.
+
+        Paths and dispersions explain the same scatter. With the variances held, the climb would
+        not see that, and would run off along the ridge between them.
+        """
+        origin = self._origin
+        points = origin.log_process + _NUDGE * np.eye(len(origin.log_process))
+        nudged = [Sites(replace(origin, log_process=point)).process for point in points]
+
+        def slopes(block: Block) -> Array:
+            precision, variance = self._precision[block.rows], self._variance[block.rows]
+            ratios = [process.smoother(block, precision).variance / variance for process in nudged]
+            return np.log(np.stack(ratios, axis=2)) / _NUDGE
+
+        return self._table.memoised(slopes, lean=True)
+
     @property
     def size(self) -> int:
         return len(self._root)
@@ -86,15 +106,20 @@ class SiteRound:
         """Minus the ELBO, up to a constant, with its gradient."""
         sites = self._sites(x)
         parameters, d = sites.parameters, sites.parameters.d
+        change, of_variances = (
+            parameters.log_process - self._origin.log_process,
+            self._variance_slopes,
+        )
 
         def evaluate(block: Block) -> tuple[float, Parts]:
             weights, (smoother, alpha, prior_mean) = block.weights, self._follow(sites, block)
-            departures, variance = (
-                sites.process.departures(alpha, smoother),
-                self._variance[block.rows],
-            )
+            departures, held = sites.process.departures(alpha, smoother), self._variance[block.rows]
+            slopes = of_variances(block)
+            variance = held * np.exp(np.tensordot(slopes, change, 1))
             terms = cell_terms(block, prior_mean + departures, variance, parameters, GRADIENT_TERMS)
+            # The log determinant has charged for the change of variance already, at the precision.
             cost = row_dots(alpha, departures) + smoother.log_det
+            cost -= row_dots(smoother.precision, variance - held)
             lag = smoother.unexplained(terms.slope - alpha)  # zero for a site at its optimum
             in_mean = weights[:, None] * (alpha + lag)
             gradient = family_gradient(block, terms, parameters)
@@ -107,13 +132,14 @@ class SiteRound:
             gained = pull.T @ (alpha @ loadings) + alpha.T @ (pull @ loadings)
             gradient["theta"][:, d:] += gained - in_loadings
             gained = np.tensordot(pull, sites.process.slopes(block, alpha, smoother))
-            gradient["log_process"] = gained - in_process
+            excess = weights[:, None] * (terms.curvature - smoother.precision) * variance / 2
+            gradient["log_process"] = gained - in_process - np.tensordot(excess, slopes)
             return weights @ (terms.value.sum(axis=1) - cost / 2), gradient
 
         value, gradient = self._table.total(evaluate)
         prior, of_prior = log_prior(parameters)
         total = {name: part + gradient[name] for name, part in of_prior.items()}
-        total["log_process"] *= 1 - (parameters.log_process - self._origin.log_process) ** 2
+        total["log_process"] *= 1 - change**2
         return -value - prior, -end_to_end(total, _PARTS) @ self._root
 
     def point(self, x: Array) -> tuple[Parameters, Rows]:

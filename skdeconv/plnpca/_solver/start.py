@@ -24,6 +24,9 @@ _POWER_STEPS = 3
 _OVERSAMPLING = 10
 _START_PRECISION = 10.0
 _START_NOISE = 0.2, 1.0  # the range of 1 / dispersion
+# Times a path's typical standard deviation and range. One that soon forgets is like the counts' own
+# noise, and the fit would stall between the two.
+_START_PATH = 0.6, 5.0
 _MIN_LOADING = 0.05  # zero loadings are a stationary point, which no solver leaves
 
 
@@ -88,6 +91,8 @@ def _with_times(table: CountTable, parameters: Parameters, timeline: Timeline) -
     theta, d, e = parameters.theta.copy(), parameters.d, len(parameters.cell_coef)
     variances = np.mean(theta[:, d] ** 2), TYPICAL_LEVEL_SD**2
     theta[:, d] = np.sqrt(np.average(variances, weights=[parameters.n_rows, 2]))
+    log_process = typical_log_process(timeline)
+    log_process[:2] += np.log(_START_PATH)
     odds = crowding(parameters.model, parameters.n_rows, len(theta), d)
     return replace(
         parameters,
@@ -95,7 +100,7 @@ def _with_times(table: CountTable, parameters: Parameters, timeline: Timeline) -
         theta_covariance=np.zeros_like(parameters.theta_covariance),
         log_dispersion=parameters.log_dispersion + np.log(2),  # the paths take half of the noise
         mark_coef=np.zeros(2),
-        log_process=typical_log_process(timeline),
+        log_process=log_process,
         time_prior=TimePrior.start(timeline, d, parameters.q, e, odds),
     )
 

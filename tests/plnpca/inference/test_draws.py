@@ -77,7 +77,7 @@ def test_the_bounds_are_the_quantiles_of_the_draws(settings):
     upper = imputer.predict_interval(X, 0.8, n_draws=8000)[1]
     assert_allclose(upper, np.quantile(draws, 0.9, axis=0), rtol=0.1, atol=1)
     of_sums = np.quantile(draws.sum(axis=1), [0.1, 0.9], axis=0).T
-    assert_allclose(imputer.totals(X, 0.8)[:, 1:], of_sums, rtol=0.02)
+    assert_allclose(imputer.totals(X, 0.8, n_draws=8000)[:, 1:], of_sums, rtol=0.02)
 
 
 def test_draws_are_whole_numbers_in_the_gaps_only(fitted):

@@ -24,9 +24,6 @@ _POWER_STEPS = 3
 _OVERSAMPLING = 10
 _START_PRECISION = 10.0
 _START_NOISE = 0.2, 1.0  # the range of 1 / dispersion
-# Times a path's typical standard deviation and range. One that soon forgets is like the counts' own
-# noise, and the fit would stall between the two.
-_START_PATH = 0.6, 5.0
 _MIN_LOADING = 0.05  # zero loadings are a stationary point, which no solver leaves
 
 
@@ -92,7 +89,8 @@ def _with_times(table: CountTable, parameters: Parameters, timeline: Timeline) -
     variances = np.mean(theta[:, d] ** 2), TYPICAL_LEVEL_SD**2
     theta[:, d] = np.sqrt(np.average(variances, weights=[parameters.n_rows, 2]))
     log_process = typical_log_process(timeline)
-    log_process[:2] += np.log(_START_PATH)
+    # A path that soon forgets is like the counts' own noise, and the fit would stall between them.
+    log_process[1] = np.log(timeline.span)
     odds = crowding(parameters.model, parameters.n_rows, len(theta), d)
     return replace(
         parameters,

@@ -169,10 +169,8 @@ class _Linearised:
         of_path = of_level + self._spread(self._slope)
         averages = path.mean(axis=0)
         passing = path - averages - averages[:, None] + averages.mean()
-        scales, lasting = (
-            smoother.scales[:, :, None],
-            self._sites.process.lasting_covariance @ of_level,
-        )
+        scales = smoother.scales[:, :, None]
+        lasting = self._sites.process.lasting_covariance @ of_level
         lasting += scales * averages.mean() * of_level.sum(axis=1, keepdims=True)
         parts = (of_counts, of_counts), (of_path, scales * (passing @ of_path)), (of_level, lasting)
         return np.sum([np.tensordot(*pair, ([0, 1], [0, 1])) for pair in parts], axis=0)

@@ -85,9 +85,9 @@ def check_size(table: CountTable, q: int, has_times: bool = False) -> None:
     (n, p), k = table.shape, table.design.shape[1] + q
     if q > p:
         raise ValueError(f"q={q} is more than the table's {p} count columns (n_features={p}).")
-    of_times = 8 * n * p + 20 * (p * (k + 1)) ** 2  # the joint posterior is a dense matrix
+    of_times = 12 * n * p + 20 * (p * (k + 1)) ** 2  # the joint posterior is a dense matrix
     require_memory(
-        8 * (n * (3 * q * q + 40 * q) + 16 * p * k * k + has_times * of_times),
+        8 * (n * (3.5 * q * q + 40 * q) + 16 * p * k * k + has_times * of_times),
         f"A fit of rank {q} to {n:,} rows and {p:,} columns",
         "Lower q, or use fewer covariates or columns.",
     )

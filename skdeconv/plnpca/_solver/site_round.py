@@ -26,7 +26,7 @@ from .._model.smoother import Smoother
 from .._model.time_prior import covariance_root
 from .curvature import DAMPING, Pace
 
-_NUDGE = 1e-3
+_NUDGE = 1e-3  # the step of a finite difference
 _PARTS = (*LINEAR_PARTS, *FAMILY_PARTS, "log_process")
 
 
@@ -44,9 +44,8 @@ class SiteRound:
             old, at, weights = rows.take(block.rows), block.rows, block.weights
             value, belief, terms = row_elbos(block, sites, old)
             bearing = sites.bearing(block, old, belief, terms)
-            new, smoother, *_ = sites.step(
-                block, old, bearing, np.full(len(value), DAMPING * pace.trust)
-            )
+            length = np.full(len(value), DAMPING * pace.trust)
+            new, smoother, *_ = sites.step(block, old, bearing, length)
             belief = sites.believe(block, new, smoother)
             self._precision[at], self._variance[at] = new.precision, belief.variance
             self._shown[at] = new.mean + new.precision * belief.mean
@@ -106,10 +105,8 @@ class SiteRound:
         """Minus the ELBO, up to a constant, with its gradient."""
         sites = self._sites(x)
         parameters, d = sites.parameters, sites.parameters.d
-        change, of_variances = (
-            parameters.log_process - self._origin.log_process,
-            self._variance_slopes,
-        )
+        change = parameters.log_process - self._origin.log_process
+        of_variances = self._variance_slopes
 
         def evaluate(block: Block) -> tuple[float, Parts]:
             weights, (smoother, alpha, prior_mean) = block.weights, self._follow(sites, block)

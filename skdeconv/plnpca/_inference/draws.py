@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
-from ..._core.compiled import kernel
 from ..._core.types import Array
 from .._inputs.count_table import CountTable
 from .._model.block import Block
@@ -56,9 +56,13 @@ class GapSampler:
         def sums(block: Block) -> tuple[Array, Array, Array]:
             gaps = self.forecaster.of_gaps(block)
             cumulants = np.zeros((3, p, self.n_draws))
-            law = gap_law(gaps, self.uncertainty)
+            law, n = gap_law(gaps, self.uncertainty), len(gaps.columns)
+            by_column = sparse.csc_array((np.ones(n), gaps.columns, np.arange(n + 1)), (p, n))
             for draws, expected, dispersion in self._expected_counts(law, block, mirrored=True):
-                _add_cumulants(expected, dispersion, gaps.columns, draws.start, cumulants)
+                spread = np.divide(expected, dispersion, out=dispersion)
+                cumulants[0, :, draws] = by_column @ expected
+                for cumulant in cumulants[1:]:
+                    cumulant[:, draws] = by_column @ np.multiply(expected, spread, out=expected)
             return block.counts.sum(axis=0), np.bincount(gaps.columns, gaps.expected, p), cumulants
 
         observed, filled, cumulants = table.total(sums)
@@ -112,20 +116,8 @@ def _mirror(errors: Array, n: int) -> Array:
     return both
 
 
-@kernel
-def _add_cumulants(mean: Array, dispersion: Array, columns: Array, first: int, sums: Array) -> None:
-    """Add ``μ``, ``μ²/r`` and ``μ³/r²`` of each gap to its column's sums, from draw ``first``."""
-    for gap in range(len(columns)):
-        j = columns[gap]
-        for t in range(mean.shape[1]):
-            spread, at = mean[gap, t] / dispersion[gap, t], np.uint64(first + t)
-            sums[0, j, at] += mean[gap, t]
-            sums[1, j, at] += mean[gap, t] * spread
-            sums[2, j, at] += mean[gap, t] * spread * spread
-
-
 def _sum_of_counts(rng: np.random.Generator, mean: Array, variance: Array, skew: Array) -> Array:
-    """Draw a sum of negative binomials at once, from ``_add_cumulants``.
+    """Draw a sum of negative binomials at once, from their sums of ``μ``, ``μ²/r`` and ``μ³/r²``.
 
     It is Poisson about a sum of gammas, which a shifted gamma matches in three cumulants.
     """

@@ -46,7 +46,8 @@ class Smoother:
         self.precision, self.scales, self._timeline = precision, scales, path.timeline
         bands = np.empty((3, len(precision), len(path.diagonal)))
         self._innovation, self._carry, self._path_variance = bands
-        _factorise(self._timeline.steps, scales * precision, path.diagonal, path.coupling, *bands)
+        self._innovation[:] = path.diagonal
+        _factorise(self._timeline.steps, scales * precision, path.coupling, *bands)
         self._path_log_det = -np.log(self._innovation).sum(axis=1) - path.log_det
         bands[::2] *= scales
         # How far a factor moves each cell, once the path has given way to it.
@@ -131,20 +132,17 @@ class Smoother:
 def _factorise(
     steps: Array,
     precision: Array,
-    diagonal: Array,
     coupling: Array,
     innovation: Array,
     carry: Array,
     variance: Array,
 ) -> None:
-    """Write each path's posterior precision as L D Lᵀ.
+    """Write each path's posterior precision as L D Lᵀ. ``innovation`` brings the prior's diagonal.
 
     The results are 1 / D, minus the band of L, and the diagonal of the inverse.
     """
-    n_times = len(diagonal)
+    n_times = len(coupling)
     for i in range(len(precision)):
-        for t in range(n_times):
-            innovation[i, t] = diagonal[t]
         for j in range(len(steps)):
             innovation[i, steps[j]] += precision[i, j]
         last = 0.0

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from ..._core.types import Array
@@ -12,7 +11,7 @@ from .._inputs.count_table import CountTable
 from .._model.block import Block
 from .._model.parameters import COLUMN_PARTS, SHARED_PARTS
 from .fills import Forecaster, allocate
-from .gap_law import GapLaw, gap_law
+from .gap_law import GapLaw, gap_law, gather
 from .uncertainty import Uncertainty
 
 _MAX_POISSON_MEAN = 1e18  # NumPy's limit; only a model without a ceiling gets near it
@@ -56,8 +55,8 @@ class GapSampler:
         def sums(block: Block) -> tuple[Array, Array, Array]:
             gaps = self.forecaster.of_gaps(block)
             cumulants = np.zeros((3, p, self.n_draws))
-            law, n = gap_law(gaps, self.uncertainty), len(gaps.columns)
-            by_column = sparse.csc_array((np.ones(n), gaps.columns, np.arange(n + 1)), (p, n))
+            law = gap_law(gaps, self.uncertainty)
+            by_column = gather(np.ones((len(gaps.columns), 1)), gaps.columns, p).T
             for draws, expected, dispersion in self._expected_counts(law, block, mirrored=True):
                 spread = np.divide(expected, dispersion, out=dispersion)
                 cumulants[0, :, draws] = by_column @ expected

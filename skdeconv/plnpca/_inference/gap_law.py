@@ -143,17 +143,17 @@ class _FactorLaw(GapLaw):
     def _map(self) -> sparse.csr_array:
         """From the errors of theta, and white noise for the rows' factors, to the predictors."""
         gaps, roots = self.gaps, np.linalg.cholesky(ridged(self.gaps.belief.covariance))
-        of_columns = _gather(self._regressors, gaps.columns, len(gaps.parameters.theta))
-        of_rows = _gather(_times(self._loadings, roots, gaps.rows), gaps.rows, len(roots))
+        of_columns = gather(self._regressors, gaps.columns, len(gaps.parameters.theta))
+        of_rows = gather(_times(self._loadings, roots, gaps.rows), gaps.rows, len(roots))
         return sparse.hstack([of_columns, of_rows], "csr")
 
 
 def _times(vectors: Array, matrices: Array, groups: Array) -> Array:
     """Each vector times the matrix of its group, without a copy of a matrix for each."""
-    return _gather(vectors, groups, len(matrices)) @ matrices.reshape(-1, matrices.shape[2])
+    return gather(vectors, groups, len(matrices)) @ matrices.reshape(-1, matrices.shape[2])
 
 
-def _gather(weights: Array, groups: Array, n_groups: int) -> sparse.csr_array:
+def gather(weights: Array, groups: Array, n_groups: int) -> sparse.csr_array:
     """The matrix whose row g holds ``weights[g]`` in the columns of group ``groups[g]``."""
     n, width = weights.shape
     columns = groups[:, None] * width + np.arange(width)

@@ -15,7 +15,7 @@ def inverse_root(matrices: Array) -> Array:
     """Return lower triangular ``W`` with ``WᵀW`` the inverse of each matrix of a (n, k, k) stack.
 
     A matrix that is not positive definite gets NaN, where LAPACK would reject the whole stack.
-    This is also about twice as fast as LAPACK's factor and inverse of each.
+    It takes about as long as NumPy's Cholesky factors alone, before any inverse.
     """
     roots = np.zeros(matrices.shape)
     _inverse_root(np.ascontiguousarray(matrices, float), roots)

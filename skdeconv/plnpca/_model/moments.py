@@ -53,7 +53,7 @@ class RowMoments:
     """
 
     def __init__(self, terms: Terms, means: Array, covariance: Array | None = None) -> None:
-        self.terms, self._rare, self._q = terms, terms.rare, means.shape[1]
+        self.terms, self._q = terms, means.shape[1]
         self._values = np.concatenate([terms.rare, terms.dense, means], axis=1)
         self._dense = packed_outer(self._values[:, terms.rare.shape[1] :])
         self._dense_pairs = slice(-self._dense.shape[1], None)
@@ -79,7 +79,7 @@ class RowMoments:
 
     def weigh(self, cells: Array, columns: Array) -> tuple[Array, Array]:
         """For each row, ``H = Σ_j cells_j columns_j``: the factors' part of H and of H t."""
-        q, n_rare = self._q, self._rare.shape[1]
+        q, n_rare = self._q, self.terms.rare.shape[1]
         hessians = unpack(cells @ columns[:, self._dense_pairs])[:, -q:]
         pulls = (hessians @ self._values[:, n_rare:, None])[:, :, 0]
         for rows, pairs, values in self._by_rare_term():
@@ -90,7 +90,7 @@ class RowMoments:
     def _by_rare_term(self) -> Iterator[tuple[Array, slice, Array]]:
         """The rows that have each, the place of its pairs, and those rows' values from it on."""
         start, size = 0, self._values.shape[1]
-        for term, has_it in enumerate(self._rare.T):
+        for term, has_it in enumerate(self.terms.rare.T):
             pairs, rows = slice(start, start + size - term), np.flatnonzero(has_it)
             start = pairs.stop
             if rows.size:

@@ -124,7 +124,7 @@ class Parameters:
     attendance: AttendanceTerm
     time_prior: TimePrior | None
     log_top_rates: Array  # (p,), from the training table
-    log_usual_rates: Array  # (p,), likewise
+    log_usual_rates: Array  # (p,), likewise, if the ceilings are fitted
     log_typical_rate: float  # the mean over its positive counts
     n_rows: float  # the sum of its weights
 

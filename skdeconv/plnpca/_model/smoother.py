@@ -43,12 +43,12 @@ class Smoother:
     """
 
     def __init__(self, path: Path, factors: Array, precision: Array, scales: Array) -> None:
-        self.precision, self.scales, self._timeline = precision, scales, path.timeline
+        self.precision, self.scales = precision, scales
+        self._path, self._timeline = path, path.timeline
         bands = np.empty((3, len(precision), len(path.diagonal)))
         self._innovation, self._carry, self._path_variance = bands
         self._innovation[:] = path.diagonal
         _factorise(self._timeline.steps, scales * precision, path.coupling, *bands)
-        self._path_log_det = -np.log(self._innovation).sum(axis=1) - path.log_det
         bands[::2] *= scales
         # How far a factor moves each cell, once the path has given way to it.
         net = factors - self._solve_path(precision[:, :, None] * factors)
@@ -64,7 +64,8 @@ class Smoother:
     @cached_property
     def log_det(self) -> Array:
         """(b,): ``log det(I + K Λ)``."""
-        return self._path_log_det - 2 * np.log(diagonals(self._factor_root)).sum(axis=1)
+        of_path = -np.log(self._innovation / self.scales).sum(axis=1) - self._path.log_det
+        return of_path - 2 * np.log(diagonals(self._factor_root)).sum(axis=1)
 
     @cached_property
     def weighed_factors(self) -> Array:

@@ -76,7 +76,7 @@ def initial_parameters(table: CountTable, model: CountModel, q: int) -> Paramete
         attendance=_attendance_term(table, np.zeros(q)),
         time_prior=None,
         log_top_rates=_log_top_rates(table, log_rates, model),
-        log_usual_rates=_log_usual_rates(table, log_rates),
+        log_usual_rates=_log_usual_rates(table, log_rates) if model.fits_ceiling else np.empty(0),
         log_typical_rate=_log_typical_rate(table, log_rates) if model.falling_noise else 0.0,
         n_rows=n_rows,
     )
